@@ -1,0 +1,122 @@
+"""What all formats share: the saved state, the agent's verdict, and reading JSON lines."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import Any, ClassVar, Generic, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from runjournal import events as ev
+from runjournal.formats.masking import Masker
+from runjournal.formats.stream import Stream, StreamState
+from runjournal.limits import REASON_CHARS
+from runjournal.records import Usage
+
+
+class Verdict(Struct, omit_defaults=True):
+    """What the agent said of its own ending. The sentinel has the last word."""
+
+    error: str | None = None
+    output: Any = None
+    # Set where the agent stopped short on purpose, which excuses its exit code.
+    finish_reason: str | None = None
+    outcome: ev.RunOutcome | None = None
+
+
+class State(Struct, kw_only=True, omit_defaults=True):
+    """A translator's whole memory. It is stored, so text from the agent enters it only masked."""
+
+    stream: StreamState = msgspec.field(default_factory=StreamState)
+    verdict: Verdict | None = None
+    usage: Usage | None = None
+    session: str | None = None
+    # The agent no longer knows the conversation that it was asked to resume.
+    session_lost: bool = False
+
+
+S = TypeVar("S", bound=State)
+
+
+class Translator(ABC, Generic[S]):
+    """A pure state machine: lines in, events out."""
+
+    state_type: type[S]
+    # A host leaves alone a run whose checkpoint has a version that it does not know.
+    version: ClassVar[int] = 1
+
+    def __init__(self, run_id: str, secrets: Iterable[str] = (), saved: bytes = b"{}") -> None:
+        self.state = msgspec.json.decode(saved, type=self.state_type)
+        self.stream = Stream(run_id, self.state.stream, Masker(secrets))
+
+    @abstractmethod
+    def feed(self, lines: list[bytes]) -> None:
+        """Translate whole lines, given without their LF."""
+
+    def feed_last(self, line: bytes) -> None:
+        """Translate the last line, where the agent did not end it."""
+        self.feed([line])
+
+    @property
+    def owes_verdict(self) -> bool:
+        """Whether a clean exit now would still be a failure."""
+        return self.state.verdict is None
+
+    @property
+    def done(self) -> bool:
+        """Whether the agent has nothing left to do but exit."""
+        return self.state.verdict is not None
+
+    def take(self) -> list[ev.Event]:
+        events, self.stream.events = self.stream.events, []
+        return events
+
+    def save(self) -> bytes:
+        return msgspec.json.encode(self.state)
+
+    def reason(self, text: str) -> str:
+        return self.stream.masker.text(text)[:REASON_CHARS]
+
+
+class UnknownShape(Exception):
+    """Raised by `JsonTranslator.translate`, before any event, to pass a line on as RAW."""
+
+
+_ESCAPE = re.compile(
+    r"\\(?:u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|(u[dD][89a-fA-F][0-9a-fA-F]{2})|\\)"
+)
+_UNREADABLE = (ValueError, RecursionError, UnknownShape)
+
+
+class JsonTranslator(Translator[S]):
+    """A format of one JSON object to a line. No line can make it raise."""
+
+    line_decoder: ClassVar["msgspec.json.Decoder[Any]"]
+
+    @abstractmethod
+    def translate(self, line: Any) -> None:
+        """Translate what `line_decoder` made of a line."""
+
+    def feed(self, lines: list[bytes]) -> None:
+        decode, translate = self.line_decoder.decode, self.translate
+        for line in lines:
+            try:
+                translate(decode(line))
+            except _UNREADABLE:
+                self._salvage(line)
+
+    def _salvage(self, line: bytes) -> None:
+        text = line.decode("utf-8-sig", "replace").removesuffix("\r")
+        if not text.strip():
+            return
+        mended = _ESCAPE.sub(lambda escape: "\ufffd" if escape[1] else escape[0], text)
+        try:
+            self.translate(self.line_decoder.decode(mended))
+        except _UNREADABLE:
+            try:
+                value = self.stream.masker.value(msgspec.json.decode(mended, type=dict))
+            except _UNREADABLE:
+                self.stream.custom("agent.output", text=text)
+            else:
+                self.stream.events.append(ev.Raw(value))

@@ -1,0 +1,23 @@
+"""The stated limits, in one place."""
+
+KIB = 1 << 10
+MIB = 1 << 20
+
+ID_BYTES = 256
+PROMPT_BYTES = 8 * MIB
+EVENT_BYTES = 8 * MIB
+LINE_BYTES = 64 * MIB
+JOURNAL_BYTES = 8192 * MIB
+PATCH_BYTES = 64 * MIB
+STDERR_BYTES = 64 * KIB
+MESSAGE_CHARS = 8 * MIB
+REASON_CHARS = 4 * KIB
+JSON_DEPTH = 100
+OPEN_ITEMS = 256
+
+
+def show_bytes(count: int) -> str:
+    for unit, size in (("GiB", 1 << 30), ("MiB", MIB), ("KiB", KIB)):
+        if count >= size:
+            return f"{count / size:.4g} {unit}"
+    return f"{count} bytes"

@@ -1,0 +1,168 @@
+"""What the store keeps about a run."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from runjournal.errors import InvalidEventId
+from runjournal.events import TokenUsage
+
+Status = Literal["queued", "starting", "running", "waiting", "cancelling", "completed", "failed", "cancelled"]
+ENDED: frozenset[Status] = frozenset({"completed", "failed", "cancelled"})
+
+ErrorCode = Literal[
+    "agent-failed",
+    "agent-lost",
+    "start-failed",
+    "sandbox-lost",
+    "journal-damaged",
+    "timeout",
+    "limit-exceeded",
+]
+
+# Where a secret came from. Another host launches the run only with secrets from the same source.
+SecretSource = Literal["environment", "host", "run"]
+
+
+class Place(Struct, frozen=True):
+    """Where a run works. It is stored before anything is created there, and holds no credential."""
+
+    kind: str
+    workdir: str
+    journal_dir: str
+    address: dict[str, str] = {}
+
+
+class Spec(Struct, frozen=True, kw_only=True):
+    """All that a host needs to launch and read a run, but for its prompt and its secrets."""
+
+    agent: str
+    title: str
+    argv: list[str]
+    format: str
+    place: Place
+    nonce: str
+    fingerprint: str
+    env: dict[str, str] = {}
+    # Variables that the launching host takes from its own environment.
+    env_names: list[str] = []
+    secrets: dict[str, SecretSource] = {}
+    # A secret was masked in the stored prompt, command or environment, so they cannot be launched.
+    masked: bool = False
+    reports_stderr: bool = False
+    install_hint: str = ""
+    timeout_s: float | None = None
+    idle_timeout_s: float | None = None
+    keep_journal: bool = False
+    diff: bool = True
+
+
+class Usage(Struct):
+    """What this run used, without the earlier runs of its thread."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost_usd: float | None = None
+    models: list[TokenUsage] = []
+
+
+class Failure(Struct, frozen=True):
+    code: ErrorCode
+    message: str
+
+
+class Outcome(Struct, kw_only=True):
+    status: Status
+    exit_code: int | None = None
+    error: Failure | None = None
+    usage: Usage | None = None
+    output: Any = None
+    finish_reason: str | None = None
+    diff_error: str | None = None
+
+
+class RunRecord(Struct, kw_only=True):
+    # Random and never reused, unlike an id, which is the user's and is unique only for its owner.
+    key: str
+    owner: str
+    id: str
+    thread_id: str
+    turn: int
+    spec: Spec
+    status: Status
+    created_at: float = 0.0
+    ended_at: float | None = None
+    host: str | None = None
+    epoch: int = 1
+    version: int = 0
+    events: int = 0
+    checkpoint: bytes = b""
+    session: str | None = None
+    outcome: Outcome | None = None
+    cleanup_owed: bool = False
+    cleanup_error: str | None = None
+    pruned: bool = False
+
+    @property
+    def ended(self) -> bool:
+        return self.status in ENDED
+
+    @property
+    def event_id_prefix(self) -> str:
+        """An event's id is this and its seq. The key in it tells one run's ids from another's."""
+        return f"{self.key[:8]}-"
+
+    def seq_after(self, event_id: str | None) -> int:
+        if event_id is None:
+            return 0
+        seq = event_id.removeprefix(self.event_id_prefix)
+        if seq == event_id or not (seq.isascii() and seq.isdigit() and len(seq) < 19):
+            raise InvalidEventId(f"{event_id!r:.80} is not the id of an event of run {self.id!r}")
+        if int(seq) >= self.events:
+            raise InvalidEventId(f"event id {event_id!r} is past the end of run {self.id!r}")
+        return int(seq) + 1
+
+
+class Head(Struct, frozen=True):
+    """The part of a record that other hosts watch."""
+
+    key: str
+    status: Status
+    epoch: int
+    events: int
+
+
+class Batch(Struct, frozen=True):
+    """Consecutive events from seq `first`, encoded one JSON object to a line."""
+
+    first: int
+    count: int
+    data: bytes
+    # Made by a host, so that a replay of the journal does not give them.
+    by_host: bool = False
+
+    @property
+    def end(self) -> int:
+        return self.first + self.count
+
+    def lines(self) -> list[bytes]:
+        return self.data.split(b"\n")[:-1]
+
+    def since(self, seq: int) -> "Batch":
+        if seq <= self.first:
+            return self
+        return Batch(seq, self.end - seq, self.data.split(b"\n", seq - self.first)[-1], self.by_host)
+
+
+class Commit(Struct, frozen=True, kw_only=True):
+    """One step of a run. It is stored whole, or refused unless `epoch` and `version` are current."""
+
+    key: str
+    epoch: int
+    version: int
+    status: Status
+    checkpoint: bytes
+    batches: list[Batch] = []
+    session: str | None = None
+    outcome: Outcome | None = None
+    patch: bytes | None = None
