@@ -1,0 +1,96 @@
+"""What a host needs from a store."""
+
+from collections.abc import Collection
+from typing import Literal, Protocol
+
+from runjournal.records import Batch, Commit, Head, RunRecord, Status
+
+Attachment = Literal["patch", "transcript"]
+
+
+class Store(Protocol):
+    """Every method is atomic, and durable once it returns. Failures are StoreError or its subclasses.
+
+    Safety rests on `commit` alone. Leases only say when another host may try to claim.
+    """
+
+    @property
+    def durable(self) -> bool:
+        """Whether a later process can open what this one stored."""
+
+    async def open(self) -> None: ...
+
+    async def aclose(self) -> None: ...
+
+    async def create(self, record: RunRecord, prompt: bytes, first: Batch) -> bool:
+        """Store a run, claimed by `record.host`, with its first events and its prompt as inbox entry 0.
+
+        False, with nothing stored, if its owner already has that id, or that turn of that thread.
+        """
+
+    async def get(self, owner: str, run_id: str) -> RunRecord | None: ...
+
+    async def load(self, key: str) -> RunRecord | None: ...
+
+    async def runs(
+        self,
+        owner: str | None,
+        *,
+        thread_id: str | None = None,
+        statuses: Collection[Status] | None = None,
+        workdir: str | None = None,
+        agent: str | None = None,
+        before: str | None = None,
+        limit: int = 100,
+    ) -> list[RunRecord]:
+        """Newest first, of every owner if `owner` is None. `before` is the key that ended the last page."""
+
+    async def heads(self, keys: Collection[str]) -> list[Head]: ...
+
+    async def read(self, key: str, seq: int) -> list[Batch]:
+        """A bounded page of batches, from the one that holds `seq`. Empty at the end of the log."""
+
+    async def inbox(self, key: str, start: int = 0) -> list[bytes]:
+        """What is to go to the agent's stdin, from entry `start`."""
+
+    async def attachment(self, key: str, name: Attachment) -> bytes | None: ...
+
+    async def changed(self, timeout_s: float) -> None:
+        """Return when another host may have committed, or after the timeout. It is only a hint."""
+
+    async def renew(self, host: str, lease_s: float) -> None:
+        """Start or extend the one lease that covers all of a host's claims, by the store's clock."""
+
+    async def leave(self, host: str) -> None:
+        """End a host's lease now."""
+
+    async def orphans(self) -> list[str]:
+        """Keys of the runs that no live host holds and that have not ended or are due a clean-up."""
+
+    async def claim(self, key: str, host: str) -> RunRecord | None:
+        """Take a run and raise its epoch. None, with no change, if it has ended or has a live host."""
+
+    async def release(self, key: str, epoch: int) -> None:
+        """Give up a claim, if it is still current."""
+
+    async def commit(self, commit: Commit) -> Status:
+        """Store a step and raise the version, or raise StaleCommit. An outcome makes clean-up owed.
+
+        Returns the status, which stays `cancelling` from a cancel request until the outcome.
+        """
+
+    async def request_cancel(self, key: str) -> None:
+        """Mark a run `cancelling`, unless it has ended."""
+
+    async def cleaned(self, key: str) -> None: ...
+
+    async def defer_cleanup(self, key: str, reason: str, delay_s: float) -> None: ...
+
+    async def prunable(self, age_s: float, limit: int = 100) -> list[RunRecord]:
+        """Runs that ended at least `age_s` ago and still have their events."""
+
+    async def prune(self, key: str, transcript: bytes) -> None:
+        """Put the transcript of an ended run in place of its events. Repeatable."""
+
+    async def delete(self, key: str) -> None:
+        """Remove all of an ended run."""
