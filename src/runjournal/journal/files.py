@@ -1,0 +1,140 @@
+"""Reads a file in a sandbox from any byte: directly, through `tail -f`, or by polling."""
+
+import asyncio
+import binascii
+import os
+from collections.abc import AsyncGenerator
+from contextlib import aclosing, closing
+from typing import Literal
+
+from runjournal.errors import JournalDamaged, SandboxUnreachable
+from runjournal.journal.scripts import ask, script
+from runjournal.limits import KIB, MIB
+from runjournal.sandboxes.protocol import Shell
+from runjournal.watch import FileWatch
+
+Strategy = Literal["follow", "poll"]
+
+POLL_INTERVAL_S = 0.25
+QUIET_S = 0.25
+_DIRECT_BYTES = 512 * KIB
+_POLL_BYTES = 4 * MIB
+
+# Base64, because some providers pass only text. The size says how long the frame must be.
+_READ = """_rj_measure "$_rj_path" || exit
+[ "$_rj_offset" -ge 0 ] || _rj_offset=$((_rj_size + _rj_offset > 0 ? _rj_size + _rj_offset : 0))
+_rj_count=$((_rj_size - _rj_offset > _rj_limit ? _rj_limit : _rj_size - _rj_offset))
+echo "runjournal:$_rj_size $_rj_count"
+[ "$_rj_count" -gt 0 ] || exit 0
+{ tail -c +$((_rj_offset + 1)) "$_rj_path" | head -c "$_rj_count" | base64; } 2>/dev/null
+"""
+
+
+def journal_read_strategy(shell: Shell) -> Strategy:
+    """Never start a follower that cannot be killed."""
+    can = shell.capabilities
+    return "follow" if can.background_processes and can.killable_processes else "poll"
+
+
+async def read_range(shell: Shell, path: str, offset: int, limit: int) -> tuple[int, bytes] | None:
+    """The file's size and up to `limit` bytes from `offset`, which counts from the end if negative.
+
+    None if there is no such file.
+    """
+    if shell.capabilities.host_filesystem:
+        try:
+            with open(path, "rb", buffering=0) as file:
+                size = os.fstat(file.fileno()).st_size
+                offset = offset if offset >= 0 else max(0, size + offset)
+                return size, os.pread(file.fileno(), max(0, min(limit, size - offset)), offset)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            raise SandboxUnreachable(f"cannot read {path}: {error.strerror}") from error
+    header, _, frame = (
+        await ask(shell, script("size", body=_READ, path=path, offset=offset, limit=limit))
+    ).partition(b"\n")
+    try:
+        size, count = map(int, header.split())
+        data = binascii.a2b_base64(frame.replace(b"\n", b"").replace(b"\r", b""), strict_mode=True)
+        if len(data) != max(count, 0):
+            raise ValueError("the frame is cut off")
+    except ValueError as error:
+        raise SandboxUnreachable(f"a read of {path} came back garbled: {error}") from error
+    return None if size < 0 else (size, data)
+
+
+async def read_file(shell: Shell, path: str, limit: int = 64 * MIB) -> bytes | None:
+    """The first `limit` bytes of a file that no longer changes, or None if there is none."""
+    data = bytearray()
+    while found := await read_range(shell, path, len(data), min(_POLL_BYTES, limit - len(data))):
+        data += found[1]
+        if len(data) >= min(found[0], limit):
+            return bytes(data)
+    return None
+
+
+def read_chunks(
+    shell: Shell,
+    path: str,
+    offset: int,
+    strategy: Strategy | None = None,
+    poll_interval: float = POLL_INTERVAL_S,
+) -> AsyncGenerator[bytes, None]:
+    """The bytes of a growing file from `offset`, without end. An empty chunk says that it is quiet."""
+    if (strategy or journal_read_strategy(shell)) == "poll":
+        return _poll(shell, path, offset, poll_interval)
+    if shell.capabilities.host_filesystem:
+        return _follow_directly(path, offset)
+    return _follow(shell, path, offset)
+
+
+def missing(path: str) -> JournalDamaged:
+    return JournalDamaged(f"the journal {path} is missing")
+
+
+async def _poll(shell: Shell, path: str, offset: int, interval_s: float) -> AsyncGenerator[bytes, None]:
+    while found := await read_range(shell, path, offset, _POLL_BYTES):
+        size, data = found
+        offset += len(data)
+        yield data
+        await asyncio.sleep(interval_s if offset >= size else 0)
+    raise missing(path)
+
+
+async def _follow_directly(path: str, offset: int) -> AsyncGenerator[bytes, None]:
+    try:
+        with open(path, "rb", buffering=0) as file, closing(FileWatch(path)) as watch:
+            while True:
+                if not (data := os.pread(file.fileno(), _DIRECT_BYTES, offset)):
+                    await watch.wait(QUIET_S)
+                    data = os.pread(file.fileno(), _DIRECT_BYTES, offset)
+                elif len(data) == _DIRECT_BYTES:
+                    # A backlog must not keep the loop from other work.
+                    await asyncio.sleep(0)
+                offset += len(data)
+                yield data
+    except FileNotFoundError:
+        raise missing(path) from None
+    except OSError as error:
+        raise SandboxUnreachable(f"cannot read {path}: {error.strerror}") from error
+
+
+async def _follow(shell: Shell, path: str, offset: int) -> AsyncGenerator[bytes, None]:
+    # No filter after `tail -f`: it would buffer.
+    tail = script(body=f'tail -c +{offset + 1} -f "$_rj_path" 2>/dev/null', path=path)
+    async with aclosing(shell.stream(tail)) as stream:
+        while True:
+            read = asyncio.ensure_future(anext(stream, None))
+            try:
+                while not (await asyncio.wait([read], timeout=QUIET_S))[0]:
+                    yield b""
+            finally:
+                if read.cancel():
+                    await asyncio.wait([read])
+            if (data := read.result()) is None:
+                break
+            yield data
+    if await read_range(shell, path, 0, 0) is None:
+        raise missing(path)
+    raise SandboxUnreachable(f"the follower of {path} ended")

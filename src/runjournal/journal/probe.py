@@ -1,0 +1,69 @@
+"""Looks at a run's wrapper and journal without following them."""
+
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from runjournal.errors import JournalDamaged, SandboxError, SandboxUnreachable
+from runjournal.journal.files import missing, read_range
+from runjournal.journal.paths import JournalPaths
+from runjournal.journal.scripts import ask, script
+from runjournal.journal.sentinel import WINDOW_BYTES, parse_journal_exit
+from runjournal.sandboxes.protocol import Shell
+
+# The wrapper comes first: if it is gone, the sizes that follow are final.
+_LOOK = """_rj_look
+_rj_measure "$_rj_base.err" || exit
+_rj_stderr=$_rj_size
+_rj_measure "$_rj_base.ndjson" || exit
+[ -e "$_rj_base.exit" ] && _rj_exited=true || _rj_exited=false
+echo "runjournal:[\\"$_rj_state\\",$_rj_size,$_rj_stderr,$_rj_exited]"
+"""
+
+
+class Sighting(Struct, frozen=True, array_like=True):
+    wrapper: Literal["unstarted", "alive", "gone", "unknown"]
+    # -1 for a file that does not exist.
+    journal_bytes: int = 0
+    stderr_bytes: int = 0
+    # The agent has exited, though the wrapper may still be taking its patch.
+    exited: bool = False
+
+    def check(self, paths: JournalPaths, position: int) -> None:
+        """Raise unless the journal still holds the `position` bytes that were read from it."""
+        if self.journal_bytes < 0:
+            raise missing(paths.journal)
+        if self.journal_bytes < position:
+            raise JournalDamaged(
+                f"{paths.journal} has {self.journal_bytes} bytes, fewer than the {position} already read"
+            )
+
+
+async def look(shell: Shell, paths: JournalPaths) -> Sighting:
+    answer = await ask(shell, script("process", "size", body=_LOOK, base=paths.base))
+    try:
+        return msgspec.json.decode(answer, type=Sighting)
+    except ValueError as error:
+        raise SandboxUnreachable(f"a look at {paths.journal} came back garbled: {error}") from error
+
+
+class ExitProbe(Struct, frozen=True):
+    """`lost`: the wrapper died without a sentinel. `unknown` never licenses deleting anything."""
+
+    state: Literal["finished", "running", "lost", "unknown"]
+    exit_code: int | None = None
+
+
+async def probe_run_exit(shell: Shell, paths: JournalPaths) -> ExitProbe:
+    """How a run stands, from the last sentinel near the end of its journal."""
+    try:
+        sighting = await look(shell, paths)
+        found = await read_range(shell, paths.journal, -WINDOW_BYTES, WINDOW_BYTES)
+    except SandboxError:
+        return ExitProbe("unknown")
+    if found is None:
+        return ExitProbe("unknown")
+    if (code := parse_journal_exit(found[1].rpartition(b"\n")[0], paths)) is not None:
+        return ExitProbe("finished", code)
+    return ExitProbe("lost" if sighting.wrapper == "gone" else "running")

@@ -1,0 +1,77 @@
+# Stops every process of a run that can be traced. The wrapper is spared, to write the sentinel.
+
+# A line for each process: pid, parent, session (or else group), state, start time.
+# Then one for each process with the run's mark in its environment.
+_rj_table() {
+  if [ -r "$_rj_proc/self/stat" ]; then
+    (cd "$_rj_proc" && printf '%s\n' [0-9]*/stat | xargs cat) |
+      awk '{ pid = $1; sub(/.*\) /, ""); if (NF > 20) print pid, $2, $4, $1, $20 }'
+    (cd "$_rj_proc" && printf '%s\n' [0-9]*/environ | xargs grep -lF -e "$_rj_mark") | sed 's,/.*, marked,'
+  else
+    TZ=UTC LC_ALL=C ps -A -o pid= -o ppid= -o pgid= -o stat= -o lstart= |
+      awk '{ print $1, $2, $3, $4, $5 $6 $7 $8 $9 }'
+    ps -AEww -o pid= -o command= | _rj_mark=$_rj_mark awk '
+      index($0, " " ENVIRON["_rj_mark"]) { print $1, "marked" }'
+  fi
+  # Checked last: a helper that the wrapper started after the agent's exit is then never mistaken.
+  [ ! -e "$_rj_base.exit" ] || echo exited
+} 2>/dev/null
+
+# Prints pid:start for each process to stop, then "listed" as a witness.
+_rj_trace() {
+  _rj_table | awk -v wrapper="$_rj_wrapper" -v self="$_rj_self" -v known=" $_rj_known " '
+    $1 == "exited" { exited = 1; next }
+    $2 == "marked" { ours[$1] = 1; next }
+    { parent[$1] = $2; group[$1] = $3; state[$1] = $4; id[$1] = $1 ":" $5 }
+    index(known, " " id[$1] " ") { ours[$1] = 1 }
+    function below(p, top,  hops) {
+      while (p != top && (p in parent) && hops++ < 1000) p = parent[p]
+      return p == top
+    }
+    END {
+      if (!(self in parent)) exit
+      if (wrapper) ours[wrapper] = 1
+      do {
+        grew = 0
+        # A session is ours only if we lead it, or nobody does.
+        for (p in parent) if ((p in ours) && group[p] > 1 && ((group[p] in ours) || !(group[p] in parent)))
+          groups[group[p]] = 1
+        for (p in parent) if (!(p in ours) && ((parent[p] in ours) || (group[p] in groups))) ours[p] = grew = 1
+      } while (grew)
+      for (p in parent)
+        if ((p in ours) && p != wrapper && state[p] !~ /^[ZX]/ && !below(p, self))
+          if (!(exited && wrapper && below(p, wrapper))) printf "%s ", id[p]
+      print "listed"
+    }'
+}
+
+# SIGTERM, then SIGKILL after the grace time. Succeeds only once nothing is left.
+_rj_stop() {
+  umask 077
+  true >"$_rj_base.stop"
+  _rj_self=$(exec sh -c 'echo $PPID')
+  _rj_known=
+  _rj_since=$(date +%s)
+  while :; do
+    _rj_look
+    # Until then the wrapper may be just about to start the agent.
+    if [ "$_rj_state" = gone ] || [ "$_rj_state" = unstarted ] || [ -e "$_rj_base.exit" ]; then
+      _rj_over=1
+    else
+      _rj_over=
+    fi
+    [ "$_rj_wrapper" = 0 ] || kill -CONT "$_rj_wrapper"
+    _rj_found=$(_rj_trace)
+    [ "$_rj_over$_rj_found" != 1listed ] || return 0
+    _rj_waited=$(($(date +%s) - _rj_since))
+    [ "$_rj_waited" -le $((_rj_grace + 5)) ] || return 1
+    for _rj_one in ${_rj_found%listed}; do
+      case " $_rj_known " in
+        *" $_rj_one "*) ;;
+        *) kill -TERM "${_rj_one%%:*}"; kill -CONT "${_rj_one%%:*}"; _rj_known="$_rj_known $_rj_one" ;;
+      esac
+      [ "$_rj_waited" -lt "$_rj_grace" ] || kill -KILL "${_rj_one%%:*}"
+    done
+    sleep 0.02 || sleep 1
+  done
+} 2>/dev/null

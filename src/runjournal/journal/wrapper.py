@@ -1,0 +1,169 @@
+"""Starts an agent once, detached, with its output going to a journal, and stops it.
+
+A host starts a run in three steps: stage a ticket, record the ticket in a fenced commit, launch it.
+Any host may launch the recorded ticket any number of times, and at most one launch takes it.
+"""
+
+import asyncio
+import math
+import shlex
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from runjournal.errors import SandboxUnreachable, StartFailed
+from runjournal.journal.files import read_file
+from runjournal.journal.paths import JournalPaths
+from runjournal.journal.probe import look
+from runjournal.journal.scripts import ask, script
+from runjournal.records import Spec
+from runjournal.sandboxes.protocol import Shell
+
+STOP_GRACE_S = 3
+
+
+def journaled_command(command: str | Sequence[str], paths: JournalPaths) -> str:
+    """A shell command that starts `command` detached and returns once its journal exists.
+
+    `command` is shell text or an argv, and gets an empty stdin. Run again, it starts nothing.
+    """
+    argv = ["sh", "-c", command] if isinstance(command, str) else command
+    body = f"_rj_agent() {{ exec {shlex.join(argv)}; }}\n_rj_begin; _rj_open; _rj_run; _rj_end"
+    wrapper = script("process", "wrapper", body=body, base=paths.base, nonce=paths.nonce)
+    launch = """(umask 077; mkdir -p -- "$_rj_dir/") || exit
+_rj_detach sh -c "$_rj_script"
+[ -L "$_rj_base.pid" ] || { printf '%s\\n' "$_rj_said" >&2; exit 1; }"""
+    return f"({script('launch', body=launch, base=paths.base, dir=paths.dir, script=wrapper)})"
+
+
+_STAGE = """IFS= read -r _rj_private && IFS= read -r _rj_secrets || exit
+eval "$_rj_private"
+(cd "$_rj_workdir") 2>/dev/null || { echo runjournal:no-workspace; exit; }
+(_rj_enter; eval "set -- $_rj_argv"; command -v -- "$1") >/dev/null || { echo runjournal:no-command; exit; }
+umask 077
+_rj_said=$({ mkdir -p "$_rj_dir" && cat >"$_rj_stage.stdin" &&
+  printf '%s\\n' "$_rj_secrets" >"$_rj_stage.mask" &&
+  printf '_rj_nl="\\n"\\n%s\\n%s' "$_rj_private" "$_rj_script" >"$_rj_stage.ticket"; } 2>&1) &&
+  echo runjournal:staged || printf 'runjournal:%s\\n' "$_rj_said"
+"""
+
+
+def _one_line(text: str) -> str:
+    return shlex.quote(text).replace("\n", "'\"$_rj_nl\"'")
+
+
+def _mark(paths: JournalPaths) -> str:
+    """Put in the agent's environment, it finds a descendant that has left the family tree."""
+    return f"RUNJOURNAL_RUN={paths.dir.rpartition('/')[2]}"
+
+
+async def stage(
+    shell: Shell, paths: JournalPaths, ticket: int, spec: Spec, secrets: Mapping[str, str], stdin: bytes
+) -> None:
+    """Write what a launch needs. Nonce, command and environment travel by stdin, never in an argv."""
+    assignments = [f"{name}={value}" for name, value in {**spec.env, **secrets}.items()] + [_mark(paths)]
+    private = (
+        f"_rj_nonce={paths.nonce}; _rj_argv={_one_line(shlex.join(spec.argv))};"
+        f' _rj_enter() {{ cd "$_rj_workdir" && export {" ".join(map(_one_line, assignments))}; }};'
+        ' _rj_agent() { _rj_enter && eval "exec $_rj_argv"; }'
+    )
+    wrapper = script(
+        *("process", "wrapper", "stop", "snapshot", "ticket"),
+        base=paths.base,
+        workdir=spec.place.workdir,
+        mark=_mark(paths),
+        grace=STOP_GRACE_S,
+        timeout=_sleep_time(spec.timeout_s) if spec.timeout_s else "",
+        diff="1" if spec.diff else "",
+    )
+    text = script(
+        body=_STAGE,
+        nl="\n",
+        dir=paths.dir,
+        stage=f"{paths.dir}/{ticket}",
+        workdir=spec.place.workdir,
+        script=wrapper,
+    )
+    answer = await ask(
+        shell, text, b"\n".join([private.encode(), msgspec.json.encode([*secrets.values()]), stdin])
+    )
+    if answer == b"no-command":
+        raise StartFailed(f"command not found: {spec.argv[0]}. {spec.install_hint}".rstrip(". "), 127)
+    if answer == b"no-workspace":
+        raise StartFailed(f"the workspace {spec.place.workdir} is not a folder")
+    if answer != b"staged":
+        raise StartFailed(f"cannot write to {paths.dir}: {answer.decode(errors='replace')}")
+
+
+def _sleep_time(seconds: float) -> str:
+    """Whole seconds where they will do, since POSIX `sleep` need not take fractions."""
+    return str(math.ceil(seconds)) if seconds >= 60 else f"{seconds:.3f}".rstrip("0").rstrip(".")
+
+
+async def launch(shell: Shell, paths: JournalPaths, ticket: int) -> None:
+    """Returns once some launch, this one or another, has taken the ticket and opened the journal."""
+    body = """_rj_detach sh "$_rj_ticket"
+[ -e "$_rj_base.ndjson" ] && echo runjournal:open || printf 'runjournal:%s\\n' "$_rj_said"
+"""
+    answer = await ask(
+        shell, script("launch", body=body, base=paths.base, ticket=f"{paths.dir}/{ticket}.ticket")
+    )
+    if answer != b"open" and await revoke(shell, paths):
+        raise StartFailed(f"cannot launch the agent: {answer.decode(errors='replace')}")
+
+
+async def _opened(shell: Shell, paths: JournalPaths) -> bool:
+    """Wait for another launch's wrapper to create the journal, which comes before the agent."""
+    while (sighting := await look(shell, paths)).journal_bytes < 0 and sighting.wrapper in (
+        "alive",
+        "unknown",
+    ):
+        await asyncio.sleep(0.02)
+    return sighting.journal_bytes >= 0
+
+
+async def revoke(shell: Shell, paths: JournalPaths) -> bool:
+    """Take the ticket from any launch still to come. False if one has already taken it."""
+    body = """ln -s revoked "$_rj_base.pid" || [ -L "$_rj_base.pid" ] || rm -f "$_rj_dir"/*.ticket || exit
+_rj_owner=revoked
+[ ! -L "$_rj_base.pid" ] || _rj_owner=$(readlink "$_rj_base.pid") || exit
+echo "runjournal:$_rj_owner"
+"""
+    answer = await ask(shell, script(body=body, base=paths.base, dir=paths.dir))
+    return answer == b"revoked" or not await _opened(shell, paths)
+
+
+async def unstage(shell: Shell, paths: JournalPaths, ticket: int, *, ended: bool) -> None:
+    """Remove a ticket that no commit recorded, and the folder if staging brought it back after clean-up."""
+    body = 'rm -f "$_rj_stage.ticket" "$_rj_stage.stdin" "$_rj_stage.mask" && echo runjournal:\n'
+    body += 'rmdir "$_rj_dir"' if ended else ""
+    await ask(shell, script(body=body, dir=paths.dir, stage=f"{paths.dir}/{ticket}"))
+
+
+async def read_secrets(shell: Shell, paths: JournalPaths, ticket: int) -> list[str] | None:
+    """What to mask, or None if the file that says so is gone."""
+    data = await read_file(shell, f"{paths.dir}/{ticket}.mask")
+    try:
+        return msgspec.json.decode(data or b"", type=list[str])
+    except ValueError:
+        return None
+
+
+async def stop(shell: Shell, paths: JournalPaths) -> None:
+    """Returns only once every process that can be traced is confirmed gone."""
+    body = '_rj_stop && echo runjournal:stopped || echo "runjournal:$_rj_found"'
+    text = script("process", "stop", body=body, base=paths.base, mark=_mark(paths), grace=STOP_GRACE_S)
+    answer = await ask(shell, text)
+    if answer != b"stopped":
+        pids = " ".join(word.partition(":")[0] for word in answer.decode().split() if word != "listed")
+        raise SandboxUnreachable(
+            f"cannot confirm that the agent has stopped; processes left: {pids or 'unknown'}"
+        )
+
+
+async def remove(shell: Shell, paths: JournalPaths, *, keep_journal: bool = False) -> None:
+    """Remove a host's folder for one run, or all in it that a replay does not need. Tickets go first."""
+    body = 'rm -f "$_rj_dir"/*.ticket "$_rj_dir"/*.stdin && rm -rf "$_rj_rest" && echo runjournal:'
+    await ask(
+        shell, script(body=body, dir=paths.dir, rest=f"{paths.base}.git" if keep_journal else paths.dir)
+    )
