@@ -1,0 +1,36 @@
+"""What a host needs from an agent: how to launch it."""
+
+from typing import Protocol
+
+from msgspec import Struct
+
+
+class Turn(Struct, frozen=True, kw_only=True):
+    """What an agent may need to know of the run that it is launched for."""
+
+    isolated: bool
+    # The conversation of the thread's last run by the same agent.
+    session: str | None = None
+
+
+class Launch(Struct, frozen=True, kw_only=True):
+    """The prompt goes to the command's stdin. All of this but `secrets` is stored."""
+
+    argv: list[str]
+    format: str
+    env: dict[str, str] = {}
+    # A value of None takes the variable from the host's environment, if it is set there.
+    secrets: dict[str, str | None] = {}
+    idle_timeout_s: float | None = None
+    needs_prompt: bool = False
+    # Whether the end of its stderr is an event even when it succeeds.
+    reports_stderr: bool = False
+    install_hint: str = ""
+
+
+class Agent(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def launch(self, turn: Turn) -> Launch:
+        """Raises InvalidRequest if it cannot work in such a run."""

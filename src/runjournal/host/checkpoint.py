@@ -1,0 +1,57 @@
+"""All that the next driver of a run needs, stored with every commit."""
+
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Raw, Struct
+
+from runjournal.formats import FORMATS, translator_for
+from runjournal.journal.paths import JournalPaths, journal_paths
+from runjournal.records import RunRecord
+
+VERSION = 1
+
+# Why a host stops an agent.
+Stop = Literal["cancel", "timeout", "idle", "linger", "limit", "lost", "damaged"]
+
+
+class Checkpoint(Struct):
+    version: int
+    format_version: int
+    # The epoch that staged the one ticket that may be launched.
+    ticket: int | None = None
+    launched_at: float | None = None
+    offset: int = 0
+    translator: Raw = Raw(b"{}")
+    # How long hosts have watched the journal stay quiet.
+    quiet_s: float = 0.0
+    # Committed before the agent is signalled, so that any later host knows why it died.
+    stop: Stop | None = None
+    exit_code: int | None = None
+
+    @staticmethod
+    def of(record: RunRecord) -> "Checkpoint":
+        if not record.checkpoint:
+            return Checkpoint(VERSION, translator_for(record.spec.format).version)
+        return msgspec.json.decode(record.checkpoint, type=Checkpoint)
+
+
+def can_drive(record: RunRecord) -> bool:
+    """False for a run that a newer runjournal started."""
+    if record.spec.format not in FORMATS:
+        return False
+    if not record.checkpoint:
+        return True
+    try:
+        saved = msgspec.json.decode(record.checkpoint, type=dict[str, Any])
+    except ValueError:
+        return False
+    return (saved.get("version"), saved.get("format_version")) == (
+        VERSION,
+        translator_for(record.spec.format).version,
+    )
+
+
+def paths_of(record: RunRecord) -> JournalPaths:
+    """A folder for each run keeps apart the ids of two owners, and ids that differ only in case."""
+    return journal_paths(record.id, f"{record.spec.place.journal_dir}/{record.key}", nonce=record.spec.nonce)

@@ -1,0 +1,141 @@
+"""Holds one run: claims it, makes attempts until it has ended, and cleans up.
+
+Trouble on the host's side never ends a run. The driver forgets what it knew, reloads and goes on.
+"""
+
+import asyncio
+from contextlib import suppress
+
+from runjournal.errors import SandboxError, SandboxGone, StaleCommit
+from runjournal.host.attempt import Attempt, CaughtUp
+from runjournal.host.checkpoint import can_drive, paths_of
+from runjournal.host.context import Context
+from runjournal.host.interrupt import Interrupted, Interrupter
+from runjournal.host.request import Private
+from runjournal.journal import wrapper
+from runjournal.records import Head, RunRecord
+from runjournal.sandboxes import Sandbox
+
+_RETRY_S = (0.05, 5.0)
+_CLEANUP_TIMEOUT_S = 60
+_CLEANUP_RETRY_S = 30
+
+
+class Driver:
+    """A `brief` driver only brings a run up to date, and gives up at the first trouble."""
+
+    def __init__(
+        self,
+        context: Context,
+        sandbox: Sandbox,
+        record: RunRecord,
+        private: Private | None = None,
+        *,
+        claimed: bool = False,
+        brief: bool = False,
+    ) -> None:
+        self._context = context
+        self._sandbox = sandbox
+        self._record = record
+        self._private = private
+        self._brief = brief
+        self.claimed = claimed
+        self._interrupter = Interrupter()
+        self._leaving = False
+        self._knows_of_cancel = False
+        self.task = asyncio.create_task(self._drive(), name=f"runjournal driver {record.id}")
+
+    def notice(self, head: Head) -> None:
+        """Tell the driver what the store says of its run."""
+        cancelled = head.status == "cancelling" and not self._knows_of_cancel
+        if self.claimed and (cancelled or head.epoch > self._record.epoch):
+            self._knows_of_cancel |= cancelled
+            self._interrupter.interrupt()
+
+    def let_go(self) -> None:
+        """End at the next wait. A launch, an ending or a clean-up that is under way is finished first."""
+        self._leaving = True
+        self._interrupter.interrupt()
+
+    async def _drive(self) -> None:
+        pause_s, reload = _RETRY_S[0], False
+        try:
+            while True:
+                version = self._record.version
+                try:
+                    return await self._try(reload=reload)
+                except (Interrupted, StaleCommit):
+                    pass
+                except Exception as error:
+                    self._context.on_trouble(error)
+                    if self._brief:
+                        return await self._release()
+                    pause_s = (
+                        _RETRY_S[0] if self._record.version != version else min(pause_s * 2, _RETRY_S[1])
+                    )
+                    with suppress(Interrupted):
+                        async with self._interrupter.allowed():
+                            await asyncio.sleep(pause_s)
+                if self._leaving:
+                    return None
+                self._interrupter.pending, reload = False, True
+        finally:
+            self._context.slots.leave(self._record.key)
+
+    async def _try(self, *, reload: bool) -> None:
+        context, known = self._context, self._record
+        if not self.claimed and not known.ended:
+            async with self._interrupter.allowed():
+                record = await context.store.claim(known.key, context.host_id)
+        else:
+            record = await context.store.load(known.key) if reload else known
+            if record and not record.ended and record.epoch != known.epoch:
+                record = None
+        if record is None:
+            return
+        self._record, self.claimed = record, True
+        self._knows_of_cancel = record.status == "cancelling"
+        if not record.ended:
+            if not can_drive(record):
+                return await self._release()
+            try:
+                await Attempt(context, self._sandbox, record, self._private, brief=self._brief).run(
+                    self._interrupter
+                )
+            except CaughtUp:
+                return await self._release()
+        context.slots.leave(record.key)
+        await clean_up(context, self._sandbox, record)
+
+    async def _release(self) -> None:
+        if self.claimed:
+            # If this fails, the claim ends with the host's lease.
+            with suppress(Exception):
+                await self._context.store.release(self._record.key, self._record.epoch)
+
+
+async def clean_up(context: Context, sandbox: Sandbox, record: RunRecord) -> None:
+    """It needs no claim: the run has ended, and deleting twice is harmless."""
+    assert record.ended
+    try:
+        await remove_files(context, sandbox, record, everything=False)
+    except (SandboxError, TimeoutError) as error:
+        await context.store.defer_cleanup(record.key, str(error) or "timed out", _CLEANUP_RETRY_S)
+    else:
+        await context.store.cleaned(record.key)
+
+
+async def remove_files(context: Context, sandbox: Sandbox, record: RunRecord, *, everything: bool) -> None:
+    """Remove what an ended run left in its sandbox. `everything` takes a kept journal too."""
+    place = record.spec.place
+    with suppress(SandboxGone):
+        async with asyncio.timeout(_CLEANUP_TIMEOUT_S):
+            shell = await sandbox.connect(place, create=False)
+            await wrapper.remove(
+                shell, paths_of(record), keep_journal=record.spec.keep_journal and not everything
+            )
+            latest = await context.store.runs(record.owner, thread_id=record.thread_id, limit=2)
+            if all(run.ended for run in latest):
+                await sandbox.release(
+                    place, destroy=everything and [run.key for run in latest] == [record.key]
+                )

@@ -1,0 +1,103 @@
+"""Decides a run's one outcome, and makes its last events."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from runjournal import events as ev
+from runjournal import limits
+from runjournal.formats.translator import Translator, Verdict
+from runjournal.host.checkpoint import Stop
+from runjournal.records import Failure, Outcome, RunRecord
+
+_PREVIEW_BYTES = 256 * limits.KIB
+
+
+class Evidence(Struct, kw_only=True):
+    """What a host has found once the agent is gone. Its texts are already masked."""
+
+    stop: Stop | None = None
+    exit_code: int | None = None
+    # Trouble that a host saw for itself.
+    failure: Failure | None = None
+    stderr: str = ""
+    patch: bytes | None = None
+    diff_error: str | None = None
+
+
+def conclude(
+    record: RunRecord, translator: Translator[Any], found: Evidence
+) -> tuple[Outcome, list[ev.Event]]:
+    verdict: Verdict = translator.state.verdict or Verdict()
+    outcome = Outcome(
+        status="completed",
+        exit_code=found.exit_code,
+        usage=translator.state.usage,
+        diff_error=found.diff_error,
+    )
+    # A cancel that comes after the agent has ended by itself changes nothing.
+    if found.stop == "cancel" or (record.status == "cancelling" and found.stop == "lost"):
+        outcome.status = "cancelled"
+    elif error := found.failure or _failure(record, verdict, translator.owes_verdict, found):
+        outcome.status, outcome.error = "failed", error
+    elif verdict.outcome and verdict.outcome.type == "cancelled":
+        outcome.status = "cancelled"
+    else:
+        outcome.output, outcome.finish_reason = verdict.output, verdict.finish_reason
+
+    translator.stream.close_all(
+        "The run was cancelled." if outcome.status == "cancelled" else "The run ended first."
+    )
+    events = translator.take()
+    if found.stderr and record.spec.reports_stderr:
+        events.append(ev.Custom("agent.stderr", {"text": found.stderr}))
+    if found.patch and record.spec.format != "text":
+        preview = found.patch[:_PREVIEW_BYTES].decode(errors="replace")
+        preview += (
+            "\n[cut: the run's result has the whole patch]" if len(found.patch) > _PREVIEW_BYTES else ""
+        )
+        events.append(ev.Custom("file.changed", {"path": ".", "diff": preview}))
+    return outcome, [*events, _last_event(record, outcome, verdict)]
+
+
+def _failure(record: RunRecord, verdict: Verdict, owes_verdict: bool, found: Evidence) -> Failure | None:
+    spec = record.spec
+    stderr = f"\n{found.stderr[-limits.REASON_CHARS :].strip()}".rstrip()
+    match found.stop:
+        case "timeout":
+            return Failure("timeout", f"the run was stopped at its timeout of {spec.timeout_s:g} s{stderr}")
+        case "idle":
+            return Failure(
+                "timeout", f"the agent was stopped after {spec.idle_timeout_s:g} s of silence{stderr}"
+            )
+        case "limit":
+            limit = limits.show_bytes(limits.JOURNAL_BYTES)
+            return Failure("limit-exceeded", f"the agent was stopped for writing more than {limit}")
+        case "lost":
+            return Failure(
+                "agent-lost", f"the agent was killed, or its machine went down, before it ended{stderr}"
+            )
+        case "damaged":
+            return Failure("journal-damaged", "the journal was deleted or cut short while the run was live")
+    if verdict.error is not None:
+        return Failure("agent-failed", verdict.error)
+    name = "the command" if spec.reports_stderr else spec.agent
+    if found.exit_code and found.stop != "linger" and not verdict.finish_reason:
+        return Failure("agent-failed", f"{name} exited with code {found.exit_code}{stderr}")
+    if owes_verdict:
+        return Failure("agent-failed", f"{name} exited without reporting a result{stderr}")
+    return None
+
+
+def _last_event(record: RunRecord, outcome: Outcome, verdict: Verdict) -> ev.Event:
+    usage = (outcome.usage.models if outcome.usage else None) or None
+    extra = {"costUsd": outcome.usage and outcome.usage.cost_usd, "finishReason": outcome.finish_reason}
+    metadata = {name: value for name, value in extra.items() if value is not None} or None
+    if outcome.error:
+        return ev.RunError(outcome.error.message, outcome.error.code, usage, metadata=metadata)
+    how = (
+        ev.RunOutcome("cancelled")
+        if outcome.status == "cancelled"
+        else verdict.outcome or ev.RunOutcome("success")
+    )
+    return ev.RunFinished(record.thread_id, record.id, how, outcome.output, usage, metadata=metadata)

@@ -1,0 +1,39 @@
+"""Reads what a wrapper leaves beside the journal: the agent's stderr and its patch."""
+
+from runjournal import limits
+from runjournal.formats.masking import Masker
+from runjournal.journal.files import read_file, read_range
+from runjournal.journal.paths import JournalPaths
+from runjournal.sandboxes import Shell
+
+_CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
+
+
+async def read_stderr(shell: Shell, paths: JournalPaths, masker: Masker) -> str:
+    size, data = await read_range(shell, paths.stderr, -limits.STDERR_BYTES, limits.STDERR_BYTES) or (0, b"")
+    if size > len(data):
+        return masker.tail(data.lstrip(_CONTINUATION_BYTES).decode(errors="replace"))
+    return masker.text(data.decode(errors="replace"))
+
+
+async def read_patch(shell: Shell, paths: JournalPaths, masker: Masker) -> tuple[bytes | None, str | None]:
+    """The patch, or why there is none."""
+    folder, limit = f"{paths.base}.git", limits.PATCH_BYTES
+    found = await read_range(shell, f"{folder}/patch", 0, 0)
+    if found is None:
+        error = await read_file(shell, f"{folder}/error", limits.REASON_CHARS)
+        if error is None:
+            return None, "the workspace is not in a git repository"
+        said = masker.feed(None, error.decode(errors="replace"))[0].strip()
+        return None, f"no patch could be taken: {said or 'git was stopped, or took too long'}"
+    too_large = f"the changes are larger than {limits.show_bytes(limit)}; they are in the workspace"
+    if found[0] > limit:
+        return None, too_large
+    patch = await read_file(shell, f"{folder}/patch", limit) or b""
+    if masker.active:
+        plain = await read_file(shell, f"{folder}/plain", limit + 1) or b""
+        if len(plain) > limit:
+            return None, too_large
+        if masker.data(patch) != patch or masker.data(plain) != plain:
+            return None, "the patch holds a secret, so it was not stored; the changes are in the workspace"
+    return patch, None

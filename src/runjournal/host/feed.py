@@ -1,0 +1,94 @@
+"""Hands a run's committed events to all its viewers on one host."""
+
+import asyncio
+from collections import deque
+from collections.abc import AsyncGenerator
+
+from runjournal.errors import EventsPruned, HostClosed, UnknownRun
+from runjournal.limits import MIB
+from runjournal.records import ENDED, Batch, Head, RunRecord
+from runjournal.stores import Store
+
+_RECENT_BYTES = MIB
+_RECENT_BATCHES = 64
+
+
+class Feed:
+    """Each viewer keeps only its own seq. One that falls behind the recent batches reads the store."""
+
+    def __init__(self, store: Store, record: RunRecord) -> None:
+        self.head = Head(record.key, record.status, record.epoch, record.events)
+        self.viewers = 0
+        self._store = store
+        self._run_id = record.id
+        self._recent: deque[Batch] = deque()
+        self._recent_bytes = 0
+        self._moved = asyncio.Event()
+        self._reading = asyncio.Lock()
+        self._error: Exception | None = None
+
+    @property
+    def ended(self) -> bool:
+        return self.head.status in ENDED
+
+    def advance(self, head: Head, batches: list[Batch] | None = None) -> None:
+        """Call only with what is committed."""
+        self._remember(batches or [])
+        if head != self.head and head.events >= self.head.events and not self.ended:
+            self.head = head
+            self._wake()
+
+    def close(self, *, removed: bool = False) -> None:
+        self._error = UnknownRun(self._run_id) if removed else HostClosed()
+        self._wake()
+
+    async def moved(self) -> None:
+        if not self._error:
+            await self._moved.wait()
+        if self._error and not self.ended:
+            raise self._error
+
+    async def batches(self, seq: int) -> AsyncGenerator[Batch, None]:
+        """Every event from `seq` to the end of the run."""
+        while seq < self.head.events or not self.ended:
+            if seq >= self.head.events:
+                await self.moved()
+                continue
+            for batch in self._recall(seq) or await self._read(seq):
+                yield batch.since(seq)
+                seq = batch.end
+
+    def _recall(self, seq: int) -> list[Batch]:
+        if self._recent and self._recent[0].first <= seq:
+            return [batch for batch in self._recent if batch.end > seq]
+        return []
+
+    async def _read(self, seq: int) -> list[Batch]:
+        # A store may answer without ever yielding, and a long replay must not starve the loop.
+        await asyncio.sleep(0)
+        if self._error:
+            raise self._error
+        # Viewers that wake together share one read.
+        async with self._reading:
+            page = self._recall(seq) or await self._store.read(self.head.key, seq)
+            if not page:
+                raise EventsPruned(self._run_id)
+            self._remember(page)
+        return page
+
+    def _remember(self, batches: list[Batch]) -> None:
+        recent = self._recent
+        for batch in batches:
+            if recent and batch.first < recent[-1].end:
+                continue
+            if recent and batch.first > recent[-1].end:
+                recent.clear()
+                self._recent_bytes = 0
+            recent.append(batch)
+            self._recent_bytes += len(batch.data)
+            while len(recent) > _RECENT_BATCHES or (self._recent_bytes > _RECENT_BYTES and len(recent) > 1):
+                self._recent_bytes -= len(recent.popleft().data)
+
+    def _wake(self) -> None:
+        moved, self._moved = self._moved, asyncio.Event()
+        moved.set()

@@ -1,0 +1,238 @@
+"""The entry point of the library."""
+
+import asyncio
+import logging
+import os
+from collections.abc import Callable, Collection
+from contextlib import AsyncExitStack
+from hashlib import sha256
+from typing import Literal, Self, Unpack
+
+from runjournal.agents import ClaudeCode
+from runjournal.errors import HostClosed, InvalidRequest, RunConflict, RunJournalError, ThreadBusy, UnknownRun
+from runjournal.events import RunStarted
+from runjournal.formats.encoding import encode_batch
+from runjournal.host.checkpoint import paths_of
+from runjournal.host.context import Context
+from runjournal.host.request import Duration, Request, Settings, check_id, checked, seconds
+from runjournal.host.run import Run
+from runjournal.host.scheduler import Scheduler
+from runjournal.host.slots import Slots
+from runjournal.journal.probe import look
+from runjournal.records import RunRecord, Status
+from runjournal.sandboxes import Local
+from runjournal.stores import Store, store_from_url
+
+logger = logging.getLogger("runjournal")
+
+
+def _log_trouble(error: Exception) -> None:
+    logger.warning("%s", error, exc_info=None if isinstance(error, RunJournalError) else error)
+
+
+class Host:
+    """Starts runs, drives them, adopts those whose host has died, and serves the events of all.
+
+    Leaving its `async with` block lets go of its runs, and their agents work on.
+    With `adopt=False` it drives only the runs that it starts or is asked about.
+    `on_trouble` hears of errors that the host will try again after; by default they are logged.
+    """
+
+    def __init__(
+        self,
+        *,
+        store: Store | str | os.PathLike[str] | None = None,
+        max_running: int | None = None,
+        adopt: bool = True,
+        lease: Duration = 5.0,
+        on_trouble: Callable[[Exception], None] = _log_trouble,
+        **settings: Unpack[Settings],
+    ) -> None:
+        if max_running is not None and max_running < 1:
+            raise InvalidRequest("max_running is at least 1")
+        if not (lease_s := seconds("lease", lease)):
+            raise InvalidRequest("a lease is longer than 0 seconds")
+        # A store that is passed in is its owner's to open and close.
+        self._owns_store = store is None or isinstance(store, str | os.PathLike)
+        self._store = (
+            store_from_url(store) if store is None or isinstance(store, str | os.PathLike) else store
+        )
+        self._settings: Settings = {"agent": ClaudeCode(), "sandbox": Local(), **checked(settings)}
+        self._max_running, self._adopt, self._lease_s, self._on_trouble = (
+            max_running,
+            adopt,
+            lease_s,
+            on_trouble,
+        )
+        self._opened: Scheduler | None = None
+        self._exit = AsyncExitStack()
+
+    async def __aenter__(self) -> Self:
+        if self._opened:
+            raise InvalidRequest("this host is already open")
+        context = Context(
+            os.urandom(8).hex(), self._store, self._settings, Slots(self._max_running), self._on_trouble
+        )
+        sandbox = self._settings["sandbox"]
+        assert sandbox
+        scheduler = Scheduler(context, [sandbox, Local()], adopt=self._adopt, lease_s=self._lease_s)
+        async with AsyncExitStack() as stack:
+            if self._owns_store:
+                stack.push_async_callback(self._store.aclose)
+                await self._store.open()
+            await scheduler.open()
+            stack.push_async_callback(scheduler.close)
+            if self._owns_store and not self._store.durable:
+                stack.push_async_callback(self._cancel_all)
+            self._opened, self._exit = scheduler, stack.pop_all()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        try:
+            await self._exit.aclose()
+        finally:
+            self._opened = None
+
+    async def start(
+        self,
+        prompt: str | bytes = "",
+        *,
+        run_id: str | None = None,
+        thread_id: str | None = None,
+        owner: str = "",
+        on_busy: Literal["error", "cancel"] = "error",
+        **settings: Unpack[Settings],
+    ) -> Run:
+        """Store a run and begin to launch it. The same id with the same request joins the existing run."""
+        scheduler, store = self._scheduler, self._store
+        run_id = os.urandom(6).hex() if run_id is None else check_id("run id", run_id)
+        if thread_id is None:
+            # Derived, so that a repeated request is the same request.
+            thread_id = f"t-{sha256(run_id.encode()).hexdigest()[:12]}"
+        check_id("thread id", thread_id)
+        if owner:
+            check_id("owner", owner)
+        if on_busy not in ("error", "cancel"):
+            raise InvalidRequest(f"on_busy is 'error' or 'cancel', not {on_busy!r}")
+        request = Request(prompt, thread_id, self._settings, checked(settings))
+        while True:
+            previous = next(iter(await store.runs(owner, thread_id=thread_id, limit=1)), None)
+            if existing := await store.get(owner, run_id):
+                if existing.spec.fingerprint != request.fingerprint:
+                    raise RunConflict(run_id)
+                return Run(scheduler, existing)
+            if previous and not previous.ended:
+                await self._make_way(previous, on_busy)
+            elif await self._create(request, owner, run_id, thread_id, previous):
+                return await self.get(run_id, owner=owner)
+
+    async def get(self, run_id: str, *, owner: str = "") -> Run:
+        """Any run in the store, whichever host started it. Raises UnknownRun."""
+        scheduler = self._scheduler
+        if record := await self._store.get(owner, check_id("run id", run_id)):
+            return Run(scheduler, record)
+        raise UnknownRun(run_id)
+
+    async def runs(
+        self,
+        *,
+        owner: str = "",
+        thread_id: str | None = None,
+        statuses: Collection[Status] | None = None,
+        workspace: str | None = None,
+        agent: str | None = None,
+        before: Run | None = None,
+        limit: int = 100,
+    ) -> list[Run]:
+        """An owner's runs, newest first. Those that ended with no host are given their outcome first."""
+        scheduler, store = self._scheduler, self._store
+        if thread_id is not None:
+            check_id("thread id", thread_id)
+        if not self._adopt:
+            orphans = [record for key in await store.orphans() if (record := await store.load(key))]
+            orphans = [record for record in orphans if record.owner == owner]
+            behind = await asyncio.gather(*map(self._status_is_behind, orphans))
+            await scheduler.catch_up(
+                record for record, is_behind in zip(orphans, behind, strict=True) if is_behind
+            )
+        records = await store.runs(
+            owner,
+            thread_id=thread_id,
+            statuses=statuses,
+            workdir=workspace,
+            agent=agent,
+            before=before._record.key if before else None,
+            limit=limit,
+        )
+        return [Run(scheduler, record) for record in records]
+
+    async def prune(self, older_than: Duration) -> int:
+        """Prune the runs of every owner that ended at least this long ago. Returns how many."""
+        scheduler, count = self._scheduler, 0
+        while records := await self._store.prunable(seconds("older_than", older_than) or 0):
+            for record in records:
+                await Run(scheduler, record).prune()
+            count += len(records)
+        return count
+
+    @property
+    def _scheduler(self) -> Scheduler:
+        if self._opened is None or not self._opened.is_open:
+            raise HostClosed
+        return self._opened
+
+    async def _make_way(self, active: RunRecord, on_busy: str) -> None:
+        run = Run(self._scheduler, active)
+        if on_busy == "cancel":
+            await run.cancel()
+        # It may have ended with no host to say so.
+        elif (await run.refresh()).ended_at is None:
+            raise ThreadBusy(active.thread_id, active.id)
+
+    async def _create(
+        self, request: Request, owner: str, run_id: str, thread_id: str, previous: RunRecord | None
+    ) -> bool:
+        scheduler = self._scheduler
+        slots, key = scheduler.context.slots, os.urandom(12).hex()
+        spec, private = request.specs(previous)
+        record = RunRecord(
+            key=key,
+            owner=owner,
+            id=run_id,
+            thread_id=thread_id,
+            turn=previous.turn + 1 if previous else 1,
+            spec=spec,
+            status="starting" if slots.ask(key) else "queued",
+            host=scheduler.context.host_id,
+            events=1,
+            session=request.session(previous),
+        )
+        first = encode_batch(0, [RunStarted(thread_id, run_id)], by_host=True)
+        try:
+            created = await self._store.create(record, request.stored_prompt, first)
+        except BaseException:
+            # It may have been stored all the same, and no other host would take it from this one.
+            scheduler.drive(request.sandbox, record, private)
+            raise
+        if created:
+            scheduler.drive(request.sandbox, record, private, claimed=True)
+        else:
+            slots.leave(key)
+        return created
+
+    async def _status_is_behind(self, orphan: RunRecord) -> bool:
+        """False for an agent that is still at work, whose backlog a listing need not wait for."""
+        sandbox = self._scheduler.sandbox_for(orphan)
+        if sandbox is None or orphan.status != "running":
+            return sandbox is not None and orphan.status != "queued"
+        try:
+            sighting = await look(await sandbox.connect(orphan.spec.place, create=False), paths_of(orphan))
+        except RunJournalError:
+            return True
+        return sighting.wrapper != "alive" or sighting.exited
+
+    async def _cancel_all(self) -> None:
+        """No host can take over from a store that ends with this one, so its agents must not work on."""
+        scheduler = self._scheduler
+        records = [record for key in list(scheduler.drivers) if (record := await self._store.load(key))]
+        await asyncio.gather(*(Run(scheduler, record).cancel() for record in records))

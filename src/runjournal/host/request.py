@@ -1,0 +1,233 @@
+"""Checks what a caller asks for, and parts it into what may be stored and what may not."""
+
+import math
+import os
+import re
+import shlex
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
+from hashlib import sha256
+from typing import TypedDict
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from runjournal import limits
+from runjournal.agents import Agent, Launch, Turn
+from runjournal.errors import InvalidRequest, StartFailed
+from runjournal.formats import FORMATS
+from runjournal.formats.masking import Masker
+from runjournal.records import RunRecord, SecretSource, Spec
+from runjournal.sandboxes import Sandbox
+
+# Names alone, or a value of None, take the value from the host's environment.
+Variables = Mapping[str, str | None] | Iterable[str]
+Duration = float | timedelta
+
+_TITLE_CHARS = 200
+
+
+class Settings(TypedDict, total=False):
+    """What a `Host` takes for all its runs, and `Host.start` for one. None means the default."""
+
+    agent: Agent | None
+    sandbox: Sandbox | None
+    workspace: str | os.PathLike[str] | None
+    env: Variables | None
+    secrets: Variables | None
+    timeout: Duration | None
+    idle_timeout: Duration | None
+    keep_journal: bool | None
+    diff: bool | None
+
+
+class Private(Struct, frozen=True):
+    """A run as it is launched, secrets and all. It lives only in the launching host's memory."""
+
+    spec: Spec
+    prompt: bytes
+    secrets: dict[str, str]
+
+    def __repr__(self) -> str:
+        return "Private(…)"
+
+
+def check_id(what: str, value: str) -> str:
+    if not isinstance(value, str) or not value:
+        raise InvalidRequest(f"a {what} is a string that is not empty")
+    if re.search("[\x00-\x1f\x7f-\x9f\ud800-\udfff]", value):
+        raise InvalidRequest(f"the {what} {value!r:.80} holds a control character or is not valid UTF-8")
+    if len(value.encode()) > limits.ID_BYTES:
+        raise InvalidRequest(
+            f"a {what} has at most {limits.ID_BYTES} bytes; this one has {len(value.encode())}"
+        )
+    return value
+
+
+def seconds(what: str, duration: Duration | None) -> float | None:
+    """0 turns a limit off."""
+    value = duration.total_seconds() if isinstance(duration, timedelta) else duration
+    if value is not None and not (
+        isinstance(value, int | float) and math.isfinite(value) and 0 <= value < 2**31
+    ):
+        raise InvalidRequest(
+            f"{what} is a number of seconds or a timedelta, from 0 to 68 years; not {duration!r}"
+        )
+    return value
+
+
+def checked(settings: Settings) -> Settings:
+    """The settings that were given, in plain forms."""
+    if unknown := settings.keys() - Settings.__annotations__.keys():
+        raise TypeError(f"unknown setting {min(unknown)!r}")
+    given: Settings = {name: value for name, value in settings.items() if value is not None}  # type: ignore[assignment]
+    given["env"], given["secrets"] = _variables(given.get("env")), _variables(given.get("secrets"))
+    seconds("timeout", given.get("timeout"))
+    seconds("idle_timeout", given.get("idle_timeout"))
+    return given
+
+
+def _variables(given: Variables | None) -> dict[str, str | None]:
+    if isinstance(given, str):
+        given = [given]
+    variables = dict(given) if isinstance(given, Mapping) else dict.fromkeys(given or ())
+    for name, value in variables.items():
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+            # What follows "=" may be a secret.
+            shown = name.partition("=")
+            raise InvalidRequest(f"{shown[0] + shown[1]!r:.80} is not the name of an environment variable")
+        if value is not None:
+            _check_text(f"the value of {name}", value)
+    return variables
+
+
+def _check_text(what: str, text: str) -> str:
+    if not isinstance(text, str) or re.search("[\x00\ud800-\udfff]", text):
+        raise InvalidRequest(f"{what} must be a string of valid UTF-8 with no NUL")
+    return text
+
+
+def _from_environment(name: str) -> str:
+    if name not in os.environ:
+        raise InvalidRequest(f"the environment variable {name} is not set")
+    return _check_text(f"the value of {name}", os.environ[name])
+
+
+def _prompt_bytes(prompt: str | bytes) -> bytes:
+    if not isinstance(prompt, str | bytes):
+        raise InvalidRequest(f"a prompt is a str or bytes, not {type(prompt).__name__}")
+    try:
+        data = prompt.encode() if isinstance(prompt, str) else prompt
+    except UnicodeEncodeError as error:
+        raise InvalidRequest(f"the prompt is not valid UTF-8 at character {error.start}") from None
+    if len(data) > limits.PROMPT_BYTES:
+        raise InvalidRequest(f"a prompt or stdin has at most {limits.show_bytes(limits.PROMPT_BYTES)}")
+    return data
+
+
+class Request:
+    """One call of `Host.start`. `host` and `run` are the checked settings of each."""
+
+    def __init__(self, prompt: str | bytes, thread_id: str, host: Settings, run: Settings) -> None:
+        self._settings: Settings = {**host, **run}
+        agent, sandbox = self._settings.get("agent"), self._settings.get("sandbox")
+        assert agent and sandbox
+        self._agent, self.sandbox = agent, sandbox
+        self._prompt = _prompt_bytes(prompt)
+        launch = self._launch(None)
+        if launch.needs_prompt and not self._prompt.strip():
+            raise InvalidRequest("the prompt is empty")
+
+        self._env = {**_variables(host.get("env")), **_variables(run.get("env"))}
+        self._secrets: dict[str, str] = {}
+        self._sources: dict[str, SecretSource] = {}
+        # An agent's key may be missing, since it may have a login, or be given as an ordinary variable.
+        keys = {name: value or self._env.get(name) for name, value in launch.secrets.items()}
+        keys = {name: value for name, value in keys.items() if value or os.environ.get(name)}
+        self._add_secrets(
+            keys, "run" if "agent" in run or keys.keys() & _variables(run.get("env")) else "host"
+        )
+        self._add_secrets(host.get("secrets"), "host")
+        self._add_secrets(run.get("secrets"), "run")
+        self._env = {name: value for name, value in self._env.items() if name not in self._secrets}
+
+        self._masker = Masker(self._secrets.values())
+        self.stored_prompt = self._masker.data(self._prompt)
+        asked = [thread_id, agent.name, self._masker.value(launch.argv), launch.format]
+        self.fingerprint = sha256(msgspec.json.encode(asked) + self.stored_prompt).hexdigest()
+
+    def _add_secrets(self, secrets: Variables | None, source: SecretSource) -> None:
+        for name, value in _variables(secrets).items():
+            self._secrets[name] = _from_environment(name) if value is None else value
+            self._sources[name] = "environment" if value is None else source
+
+    def _launch(self, session: str | None) -> Launch:
+        launch = self._agent.launch(Turn(isolated=self.sandbox.isolated, session=session))
+        if launch.format not in FORMATS:
+            raise InvalidRequest(f"unknown format {launch.format!r}; use one of {', '.join(FORMATS)}")
+        for word in launch.argv:
+            _check_text("each word of a command", word)
+        return launch
+
+    def session(self, previous: RunRecord | None) -> str | None:
+        return previous.session if previous and previous.spec.agent == self._agent.name else None
+
+    def specs(self, previous: RunRecord | None) -> tuple[Spec, Private]:
+        """The run that follows `previous` in its thread: to store, and to launch."""
+        settings, mask = self._settings, self._masker
+        launch = self._launch(self.session(previous))
+        workspace = settings.get("workspace")
+        place = self.sandbox.place(
+            os.fspath(workspace) if workspace else None, previous.spec.place if previous else None
+        )
+        _check_text("the workspace's path", place.workdir + place.journal_dir)
+        env = launch.env | {name: value for name, value in self._env.items() if value is not None}
+        named = {name: _from_environment(name) for name, value in self._env.items() if value is None}
+        argv, stored_env = mask.value(launch.argv), {name: mask.text(value) for name, value in env.items()}
+        prompt_start = self.stored_prompt[: 4 * _TITLE_CHARS].decode(errors="ignore")
+        spec = Spec(
+            agent=self._agent.name,
+            title=(prompt_start if launch.needs_prompt else shlex.join(argv))[:_TITLE_CHARS],
+            argv=argv,
+            format=launch.format,
+            place=place,
+            nonce=os.urandom(16).hex(),
+            fingerprint=self.fingerprint,
+            env=stored_env,
+            env_names=list(named),
+            secrets=self._sources,
+            masked=(argv, stored_env, self.stored_prompt) != (launch.argv, env, self._prompt),
+            reports_stderr=launch.reports_stderr,
+            install_hint=launch.install_hint,
+            timeout_s=seconds("timeout", settings.get("timeout")) or None,
+            idle_timeout_s=seconds("idle_timeout", settings.get("idle_timeout", launch.idle_timeout_s))
+            or None,
+            keep_journal=bool(settings.get("keep_journal")),
+            diff=bool(settings.get("diff", True)),
+        )
+        return spec, Private(replace(spec, argv=launch.argv, env=env | named), self._prompt, self._secrets)
+
+
+def recover(spec: Spec, prompt: bytes, host: Settings) -> Private:
+    """What a host needs to launch a run that another host created."""
+    agent = host.get("agent")
+    own = _variables(host.get("env")) | _variables(host.get("secrets"))
+    if agent and agent.name == spec.agent:
+        own = {name: key for name, key in agent.launch(Turn(isolated=True)).secrets.items() if key} | own
+    sources: dict[SecretSource, Mapping[str, str | None]] = {
+        "environment": os.environ,
+        "host": own,
+        "run": {},
+    }
+    wanted = dict.fromkeys(spec.env_names, sources["environment"])
+    wanted |= {name: sources[source] for name, source in spec.secrets.items()}
+    values = {name: value for name, source in wanted.items() if (value := source.get(name)) is not None}
+    lacking = [name for name in wanted if name not in values]
+    if lacking or spec.masked:
+        what = ", ".join(lacking) or "the secret in its prompt or command"
+        raise StartFailed(
+            f"the host that created this run went away before launching it, and this one lacks {what}"
+        )
+    env = spec.env | {name: values[name] for name in spec.env_names}
+    return Private(replace(spec, env=env), prompt, {name: values[name] for name in spec.secrets})

@@ -1,0 +1,235 @@
+"""A handle on one run. It works the same on any host, whichever one drives the run."""
+
+import asyncio
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from datetime import UTC, datetime
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from runjournal.errors import EventsPruned, HostClosed, RunActive, UnknownRun
+from runjournal.events import Event, Message
+from runjournal.formats.encoding import decode_batch
+from runjournal.host.checkpoint import paths_of
+from runjournal.host.driver import remove_files
+from runjournal.host.scheduler import Scheduler
+from runjournal.host.verify import Verified, verify
+from runjournal.journal.paths import JournalPaths
+from runjournal.records import Batch, Failure, Outcome, RunRecord, Status, Usage
+from runjournal.stores import Store
+from runjournal.transcript import Transcript, last_answer
+
+
+class RunInfo(Struct, frozen=True, kw_only=True):
+    """A run as its record describes it."""
+
+    id: str
+    thread_id: str
+    status: Status
+    agent: str
+    format: str
+    # The start of the prompt, or of the command.
+    title: str
+    sandbox: str
+    workspace: str
+    created_at: datetime
+    ended_at: datetime | None
+    # How many times it has been claimed.
+    epoch: int
+    events: int
+    exit_code: int | None
+    error: Failure | None
+    usage: Usage | None
+    # Structured output, where the agent was asked for it.
+    output: Any
+    finish_reason: str | None
+    diff_error: str | None
+    cleanup_owed: bool
+    cleanup_error: str | None
+    pruned: bool
+
+
+class Result(RunInfo, frozen=True, kw_only=True):
+    # The last assistant message.
+    text: str
+    # A patch for `git apply`, empty if nothing changed. Where it is None, `diff_error` says why.
+    diff: bytes | None
+
+
+class Run:
+    """`status` and `info` are as last read; `refresh` reads them again."""
+
+    def __init__(self, scheduler: Scheduler, record: RunRecord) -> None:
+        self._scheduler = scheduler
+        self._record = record
+        self.id = record.id
+        self.thread_id = record.thread_id
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id!r} {self.status}>"
+
+    @property
+    def status(self) -> Status:
+        return self._record.status
+
+    @property
+    def info(self) -> RunInfo:
+        record = self._record
+        outcome = record.outcome or Outcome(status=record.status)
+        return RunInfo(
+            id=record.id,
+            thread_id=record.thread_id,
+            agent=record.spec.agent,
+            format=record.spec.format,
+            title=record.spec.title,
+            sandbox=record.spec.place.kind,
+            workspace=record.spec.place.workdir,
+            created_at=datetime.fromtimestamp(record.created_at, UTC),
+            ended_at=datetime.fromtimestamp(record.ended_at, UTC) if record.ended_at else None,
+            epoch=record.epoch,
+            events=record.events,
+            cleanup_owed=record.cleanup_owed,
+            cleanup_error=record.cleanup_error,
+            pruned=record.pruned,
+            **msgspec.structs.asdict(outcome),
+        )
+
+    def journal(self) -> JournalPaths:
+        """The run's files in its sandbox, and its nonce."""
+        return paths_of(self._record)
+
+    async def refresh(self) -> RunInfo:
+        """Read the run again. If it has no host, first commit what it has written, and its end."""
+        await self._scheduler.catch_up([await self._load()])
+        await self._load()
+        return self.info
+
+    async def events(self, after: str | None = None) -> AsyncGenerator[Event, None]:
+        """Every event, or those after the one with id `after`, until the run ends."""
+        prefix = self._record.event_id_prefix
+        async with aclosing(self.batches(after)) as batches:
+            async for batch in batches:
+                for seq, event in enumerate(decode_batch(batch), batch.first):
+                    event.id = f"{prefix}{seq}"
+                    yield event
+
+    async def batches(self, after: str | None = None) -> AsyncGenerator[Batch, None]:
+        """The same events as they are stored, for passing on without decoding. See `event_id_prefix`."""
+        record = await self._load()
+        if record.pruned:
+            raise EventsPruned(self.id)
+        seq = record.seq_after(after)
+        async with self._scheduler.watching(record) as feed, aclosing(feed.batches(seq)) as batches:
+            async for batch in batches:
+                yield batch
+        await self._load()
+
+    @property
+    def event_id_prefix(self) -> str:
+        """The id of an event in a batch is this followed by its seq."""
+        return self._record.event_id_prefix
+
+    async def started(self) -> RunInfo:
+        """Wait until the agent has been launched, or the run has ended without that."""
+        return await self._wait_while("queued", "starting")
+
+    async def ended(self) -> RunInfo:
+        """Wait for the end, without reading the text or the patch."""
+        return await self._wait_while("queued", "starting", "running", "waiting", "cancelling")
+
+    async def wait(self) -> Result:
+        info = await self.ended()
+        return Result(**msgspec.structs.asdict(info), text=await self.text(), diff=await self.diff())
+
+    async def cancel(self, *, wait: bool = True) -> RunInfo:
+        """Stop the agent, and wait until that is confirmed. A run that has ended stays as it is."""
+        if not (await self._load()).ended:
+            await self._store.request_cancel(self._record.key)
+            await self._scheduler.refresh([self._record.key])
+        return await (self.ended() if wait else self._wait_while())
+
+    async def text(self) -> str:
+        """The last assistant message so far."""
+        record = await self._load()
+        if record.pruned:
+            return last_answer(await self.transcript()) or ""
+        # It is nearly always close to the end, so the search widens from there.
+        window = 4096
+        while True:
+            start = record.events - window if window * 4 < record.events else 0
+            answer = last_answer(await self._fold(Transcript(answer_only=True), start))
+            if answer is not None or start == 0:
+                return answer or ""
+            window *= 16
+
+    async def diff(self) -> bytes | None:
+        return await self._store.attachment(self._record.key, "patch")
+
+    async def transcript(self) -> list[Message]:
+        """The prompt, then text, reasoning and tool calls with their results. It outlives pruning."""
+        record = await self._load()
+        if record.pruned:
+            saved = await self._store.attachment(record.key, "transcript")
+            messages = msgspec.json.decode(saved or b"[]", type=list[Message])
+        else:
+            messages = await self._fold(Transcript(), 0)
+        prompt = b"".join((await self._store.inbox(record.key))[:1]).decode(errors="replace")
+        return [Message(f"{self.id}-prompt", "user", prompt), *messages] if prompt else messages
+
+    async def verify(self) -> Verified:
+        """Replay the journal against the stored events, or raise JournalReplayDivergedError."""
+        record = await self._load()
+        shell = await self._scheduler.reach(record).connect(record.spec.place, create=False)
+        return await verify(self._store, shell, record)
+
+    async def prune(self) -> None:
+        """Drop the events and journal of an ended run, and keep its result, patch and transcript."""
+        record = await self._remove_files()
+        if not record.pruned:
+            await self._store.prune(record.key, msgspec.json.encode(await self._fold(Transcript(), 0)))
+
+    async def remove(self) -> None:
+        """Remove all of an ended run."""
+        await self._store.delete((await self._remove_files()).key)
+
+    @property
+    def _store(self) -> Store:
+        if not self._scheduler.is_open:
+            raise HostClosed
+        return self._scheduler.context.store
+
+    async def _load(self) -> RunRecord:
+        if (record := await self._store.load(self._record.key)) is None:
+            raise UnknownRun(self.id)
+        self._record = record
+        return record
+
+    async def _wait_while(self, *statuses: Status) -> RunInfo:
+        async with self._scheduler.watching(await self._load()) as feed:
+            while feed.head.status in statuses:
+                await feed.moved()
+        await self._load()
+        return self.info
+
+    async def _fold(self, transcript: Transcript, seq: int) -> list[Message]:
+        while seq < self._record.events:
+            if not (page := await self._store.read(self._record.key, seq)):
+                raise EventsPruned(self.id)
+            for batch in page:
+                transcript.add(decode_batch(batch))
+            seq = page[-1].end
+            await asyncio.sleep(0)
+        return transcript.messages()
+
+    async def _remove_files(self) -> RunRecord:
+        await self.refresh()
+        record, scheduler = self._record, self._scheduler
+        if not record.ended:
+            raise RunActive(self.id)
+        # The record is all that knows of these files, so they go first.
+        sandbox = scheduler.reach(record) if record.cleanup_owed else scheduler.sandbox_for(record)
+        if sandbox:
+            await remove_files(scheduler.context, sandbox, record, everything=True)
+        return record

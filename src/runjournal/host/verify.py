@@ -1,0 +1,74 @@
+"""Replays a run's journal from byte 0, and checks the stored events against it."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from msgspec import Struct
+
+from runjournal.errors import EventsPruned, JournalReplayDivergedError, RequestError
+from runjournal.formats import translator_for
+from runjournal.formats.encoding import encode_batch
+from runjournal.host.checkpoint import Checkpoint, paths_of
+from runjournal.journal import align_to_stored_log
+from runjournal.journal.decoder import LineSplitter, translate
+from runjournal.journal.files import read_range
+from runjournal.journal.wrapper import read_secrets
+from runjournal.limits import MIB
+from runjournal.records import RunRecord
+from runjournal.sandboxes import Shell
+from runjournal.stores import Store
+
+
+class Verified(Struct):
+    """Counts of events: those that the replay confirmed, that hosts made, and that are not yet stored."""
+
+    matched: int = 0
+    by_host: int = 0
+    pending: int = 0
+
+
+async def verify(store: Store, shell: Shell, record: RunRecord) -> Verified:
+    paths, ticket = paths_of(record), Checkpoint.of(record).ticket
+    gone = RequestError(
+        f"run {record.id!r} has no journal; only a live run, or one that kept its journal, has one"
+    )
+    if record.pruned:
+        raise EventsPruned(record.id)
+    secrets = None if ticket is None else await read_secrets(shell, paths, ticket)
+    if secrets is None:
+        raise gone
+    counts = Verified()
+
+    async def replayed() -> AsyncGenerator[bytes, None]:
+        translator = translator_for(record.spec.format)(record.id, secrets)
+        splitter = LineSplitter(paths.nonce)
+        end = None
+        while splitter.exit_code is None and (end is None or splitter.position < end):
+            if (found := await read_range(shell, paths.journal, splitter.position, MIB)) is None:
+                raise gone
+            # The size at the first read, or a busy agent would keep this going.
+            end = found[0] if end is None else min(end, found[0])
+            for block in splitter.feed(found[1]):
+                for line in encode_batch(0, translate(translator, block)).lines():
+                    yield line
+
+    async def stored() -> AsyncGenerator[bytes | None, None]:
+        seq = 0
+        while seq < record.events and (page := await store.read(record.key, seq)):
+            for batch in (batch for batch in page if batch.first < record.events):
+                counts.by_host += batch.count * batch.by_host
+                for line in batch.lines():
+                    yield None if batch.by_host else line
+            seq = page[-1].end
+
+    try:
+        async with aclosing(replayed()) as replay, aclosing(stored()) as log:
+            async for _ in align_to_stored_log(replay, log, made_by_host=lambda line: line is None):
+                counts.pending += 1
+    except JournalReplayDivergedError as error:
+        texts = (
+            line.decode() if isinstance(line, bytes) else None for line in (error.stored, error.replayed)
+        )
+        raise JournalReplayDivergedError(error.index, *texts) from None
+    counts.matched = record.events - counts.by_host
+    return counts
