@@ -1,0 +1,3 @@
+from runjournal.cli import main
+
+main()

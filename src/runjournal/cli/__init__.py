@@ -1,0 +1,64 @@
+"""The `runjournal` command."""
+
+import os
+import signal
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+from cyclopts import App, CycloptsError, Parameter
+
+from runjournal.cli.terminal import complain
+from runjournal.errors import RequestError, RunJournalError
+
+# A call imports and registers only its own command, which is most of the time that a short one takes.
+_COMMANDS = {
+    "demo": "demo:demo",
+    "run": "starting:run",
+    "exec": "starting:execute",
+    "attach": "watching:attach",
+    "wait": "watching:wait",
+    "ls": "inspecting:ls",
+    "show": "inspecting:show",
+    "diff": "inspecting:diff",
+    "verify": "inspecting:verify",
+    "cancel": "managing:cancel",
+    "rm": "managing:rm",
+    "prune": "managing:prune",
+    "doctor": "doctor:doctor",
+}
+
+
+def _app() -> App:
+    app = App(
+        name="runjournal",
+        help="Run coding agents so that they outlive the process that started them.",
+        default_parameter=Parameter(negative=(), json_list=False, json_dict=False),
+        result_action="return_value",
+    )
+    called = [name for name in sys.argv[1:2] if name in _COMMANDS]
+    for order, name in enumerate(called or _COMMANDS):
+        module, function = _COMMANDS[name].split(":")
+        app.command(getattr(import_module(f"{__name__}.{module}"), function), name=name, sort_key=order)
+    return app
+
+
+def main() -> NoReturn:
+    try:
+        status = _app()(exit_on_error=False, print_error=False) or 0
+        sys.stdout.flush()
+    except CycloptsError as error:
+        complain(f"{error} See --help.")
+        status = 2
+    except RunJournalError as error:
+        complain(str(error))
+        status = 2 if isinstance(error, RequestError) else 1
+    except KeyboardInterrupt:
+        status = 128 + signal.SIGINT
+    except BrokenPipeError:
+        # Without this, Python complains again as it flushes at exit.
+        os._exit(128 + signal.SIGPIPE)
+    except OSError as error:
+        complain(str(error))
+        os._exit(1)
+    sys.exit(status)

@@ -1,0 +1,85 @@
+"""What the commands share: options, the host, and how a run is summed up."""
+
+import re
+import shlex
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from runjournal.cli.terminal import complain
+from runjournal.errors import InvalidRequest, RunJournalError
+from runjournal.host import Host, RunInfo
+
+RunId = Annotated[str, Parameter(name="RUN", help="The run's id.")]
+StoreUrl = Annotated[
+    str | None,
+    Parameter(help="sqlite:PATH or memory:. Default: $RUNJOURNAL_STORE, or runs.db in the state folder."),
+]
+Json = Annotated[bool, Parameter(help="Print JSON, one object to a line.")]
+
+_UNITS_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_DURATION = re.compile(r"(\d+(?:\.\d+)?|\.\d+) ?(ms|[smhdw]) ?")
+
+
+class Troubles:
+    """Says each thing that goes wrong in the background once."""
+
+    def __init__(self) -> None:
+        self._said: set[str] = set()
+
+    def __call__(self, error: Exception) -> None:
+        text = str(error) if isinstance(error, RunJournalError) else f"unexpected error: {error!r}"
+        if text not in self._said:
+            self._said.add(text)
+            complain(text)
+
+
+def brief_host(store: str | None) -> Host:
+    """A host that drives only the runs that it is asked about."""
+    return Host(store=store, adopt=False, on_trouble=Troubles())
+
+
+def parse_duration(option: str, text: str | None, *, bare_seconds: bool = True) -> float | None:
+    if text is None:
+        return None
+    with_unit = (
+        f"{text}s" if text == "0" or (bare_seconds and text[-1:].isdigit() and "s" not in text) else text
+    )
+    if not with_unit or _DURATION.sub("", with_unit):
+        raise InvalidRequest(f"{option} takes a time such as 90s, 30m, 1h30m or 7d, not {text!r}")
+    return sum(float(number) * _UNITS_S[unit] for number, unit in _DURATION.findall(with_unit))
+
+
+def show_duration(seconds: float) -> str:
+    for unit in "dhm":
+        if seconds >= 2 * _UNITS_S[unit]:
+            return f"{seconds // _UNITS_S[unit]:.0f}{unit}"
+    return f"{max(seconds, 0):.1f}s" if seconds < 10 else f"{seconds:.0f}s"
+
+
+def command_line(verb: str, run_id: str, store: str | None, *options: str) -> str:
+    """A command that the user can paste."""
+    options += ("--store", store) if store else ()
+    words = [*options, "--", run_id] if run_id.startswith("-") else [run_id, *options]
+    return shlex.join(["runjournal", verb, *words])
+
+
+def exit_status(info: RunInfo) -> int:
+    if info.error:
+        # The code of a command that we stopped is not its own.
+        own = info.error.code in ("agent-failed", "start-failed")
+        return (info.exit_code if own else None) or 1
+    return 130 if info.status == "cancelled" else 0
+
+
+def summary(info: RunInfo) -> str:
+    parts = [f"{info.status} ({info.error.code})" if info.error else info.status]
+    if info.finish_reason:
+        parts.append(f"stopped at {info.finish_reason}")
+    if info.ended_at:
+        parts.append(show_duration((info.ended_at - info.created_at).total_seconds()))
+    if usage := info.usage:
+        parts.append(f"{usage.input_tokens:,} tokens in, {usage.output_tokens:,} out")
+        if usage.cost_usd is not None:
+            parts.append(f"${usage.cost_usd:.4f}")
+    return " · ".join(parts)

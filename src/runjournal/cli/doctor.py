@@ -1,0 +1,80 @@
+"""Says what is installed, and what a run would use."""
+
+import json
+import os
+import platform
+import shutil
+import sqlite3
+import subprocess
+from contextlib import aclosing
+from importlib.metadata import version
+
+from runjournal.agents.claude import INSTALL_HINT
+from runjournal.cli.common import StoreUrl
+from runjournal.cli.terminal import one_line, say
+from runjournal.errors import RunJournalError
+from runjournal.home import home_path
+from runjournal.stores import SQLiteStore, store_from_url
+
+_UTILITIES = ("sh", "awk", "base64", "cat", "date", "grep", "ln", "ls", "readlink", "sed", "sleep", "xargs")
+
+
+async def doctor(*, store: StoreUrl = None) -> int:
+    """Check the installation, and say which login an agent would use. Exits 1 if no run could work."""
+    lacking = [name for name in _UTILITIES if not shutil.which(name)]
+    store_works, store_state = await _store(store)
+    git = _output("git", "--version") or "not installed; runs will have no patch"
+    lines = {
+        "runjournal": f"{version('runjournal')} on Python {platform.python_version()}, {platform.system()}",
+        "state": str(home_path()),
+        "store": store_state,
+        "shell": f"missing: {', '.join(lacking)}" if lacking else "sh and its utilities are there",
+        "git": git,
+    }
+    if claude := shutil.which("claude"):
+        lines["claude"] = f"{_output(claude, '--version') or 'does not run'}, at {claude}"
+        lines["login"] = _claude_login(claude)
+    else:
+        lines["claude"] = f"not installed. {INSTALL_HINT}"
+    say("\n".join(f"{name:<11} {one_line(value, 300)}" for name, value in lines.items()))
+    return 0 if store_works and not lacking else 1
+
+
+async def _store(url: str | None) -> tuple[bool, str]:
+    try:
+        async with aclosing(store_from_url(url)) as store:
+            await store.open()
+            # It changes nothing, but needs the write lock.
+            await store.request_cancel("")
+            orphans = [record for key in await store.orphans() if (record := await store.load(key))]
+    except RunJournalError as error:
+        return False, str(error)
+    where = (
+        f"{store.path or 'memory:'} (SQLite {sqlite3.sqlite_version})"
+        if isinstance(store, SQLiteStore)
+        else "open"
+    )
+    owed = sum(record.ended for record in orphans)
+    return True, f"{where}; {len(orphans) - owed} runs with no host, {owed} clean-ups owed"
+
+
+def _claude_login(claude: str) -> str:
+    """Asks the CLI, which knows its own order of preference. No credential is read here."""
+    try:
+        status = json.loads(_output(claude, "auth", "status"))
+        method, source, provider = (status.get(key) for key in ("authMethod", "apiKeySource", "apiProvider"))
+    except (ValueError, AttributeError):
+        return "unknown: `claude auth status` gave no answer"
+    if not status.get("loggedIn"):
+        return "none. Run `claude auth login`, or set ANTHROPIC_API_KEY"
+    if source:
+        return f"an API key, from {source}"
+    return f"{method}" + ("" if provider in (None, "firstParty") else f", through {provider}")
+
+
+def _output(*argv: str) -> str:
+    try:
+        done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, timeout=20, check=False)
+    except (OSError, subprocess.TimeoutExpired):
+        return ""
+    return os.fsdecode(done.stdout).strip()

@@ -1,0 +1,43 @@
+"""Commands that stop and remove runs."""
+
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from runjournal.cli.common import RunId, StoreUrl, brief_host, parse_duration
+from runjournal.cli.session import Session
+from runjournal.cli.terminal import say
+
+
+async def cancel(run_id: RunId, /, *, store: StoreUrl = None) -> int:
+    """Stop a run's agent and all that it started, and wait until that is confirmed."""
+    session = Session(store)
+
+    async def work() -> int:
+        info = await (await session.host.get(run_id)).cancel()
+        say(f"{run_id}: {'' if info.status == 'cancelled' else 'had already '}{info.status}")
+        return 0
+
+    return await session.hold(work)
+
+
+async def rm(
+    run_ids: Annotated[list[str], Parameter(name="RUN", help="The runs' ids.")], /, *, store: StoreUrl = None
+) -> None:
+    """Remove ended runs with their events, patches and kept journals. A local workspace stays."""
+    async with brief_host(store) as host:
+        for run in [await host.get(run_id) for run_id in dict.fromkeys(run_ids)]:
+            await run.remove()
+            say(f"{run.id}: removed")
+
+
+async def prune(
+    *,
+    older_than: Annotated[str, Parameter(help="How long ago a run must have ended, such as 30d.")],
+    store: StoreUrl = None,
+) -> None:
+    """Drop the events and kept journals of old runs. Their results and transcripts stay."""
+    age_s = parse_duration("--older-than", older_than, bare_seconds=False) or 0
+    async with brief_host(store) as host:
+        count = await host.prune(age_s)
+    say(f"pruned {count} run{'s' * (count != 1)}")

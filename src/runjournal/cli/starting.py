@@ -1,0 +1,159 @@
+"""Commands that start a run."""
+
+import asyncio
+import os
+import sys
+from dataclasses import dataclass, field
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from runjournal.agents import Agent, ClaudeCode, Command
+from runjournal.agents.claude import Permissions
+from runjournal.cli.common import Json, StoreUrl, exit_status, parse_duration
+from runjournal.cli.session import Session
+from runjournal.cli.terminal import complain, say
+from runjournal.cli.watching import follow
+from runjournal.errors import InvalidRequest, StoreLocked
+from runjournal.host import Host, Run
+from runjournal.limits import PROMPT_BYTES
+
+
+@Parameter(name="*")
+@dataclass(kw_only=True)
+class Options:
+    id: Annotated[
+        str | None, Parameter(help="The run's id. The same id and request again joins that run.")
+    ] = None
+    thread: Annotated[str | None, Parameter(help="The thread to add the run to.")] = None
+    continue_: Annotated[bool, Parameter(name="--continue", help="Add it to this folder's last thread.")] = (
+        False
+    )
+    detach: Annotated[bool, Parameter(help="Print the run's id and return once it has started.")] = False
+    json: Json = False
+    timeout: Annotated[str | None, Parameter(help="Stop the run after this long, such as 30m.")] = None
+    idle_timeout: Annotated[
+        str | None, Parameter(help="Stop it after this much silence. Default: 1h for an agent; 0 is off.")
+    ] = None
+    env: Annotated[
+        list[str], Parameter(help="NAME=VALUE, or NAME to pass on. Repeatable.", show_default=False)
+    ] = field(default_factory=list)
+    secret: Annotated[
+        list[str],
+        Parameter(help="The NAME of a variable to pass on and mask. Repeatable.", show_default=False),
+    ] = field(default_factory=list)
+    workspace: Annotated[str | None, Parameter(help="The folder to work in. Default: this one.")] = None
+    sandbox: Annotated[Literal["local"], Parameter(help="Where it runs.")] = "local"
+    keep_journal: Annotated[bool, Parameter(help="Keep the journal after the end, for `verify`.")] = False
+    no_diff: Annotated[bool, Parameter(help="Take no patch of a git workspace.")] = False
+    store: StoreUrl = None
+
+
+def run(
+    prompt: Annotated[str, Parameter(help='What to do. "-" reads it from stdin.')],
+    /,
+    *,
+    agent: Annotated[Literal["claude"], Parameter(help="Which agent.")] = "claude",
+    model: Annotated[str | None, Parameter(help="The model, by the agent's name for it.")] = None,
+    permissions: Annotated[
+        Permissions,
+        Parameter(help="For tools that need approval. A run cannot ask, so `ask` denies and says so."),
+    ] = "ask",
+    options: Options | None = None,
+) -> int:
+    """Run an agent on a prompt. Ctrl-C cancels it; anything else that ends this command does not."""
+    if prompt == "-":
+        prompt = _decode_prompt(_read_input("-"))
+    return asyncio.run(_start(prompt, ClaudeCode(model=model, permissions=permissions), options or Options()))
+
+
+def execute(
+    command: Annotated[list[str], Parameter(name="CMD", help="The command and its arguments, after `--`.")],
+    /,
+    *,
+    format: Annotated[str, Parameter(help="How its stdout is read: text, ag-ui or claude.")] = "text",
+    stdin: Annotated[str | None, Parameter(help='A file for its stdin, or "-". Default: empty.')] = None,
+    options: Options | None = None,
+) -> int:
+    """Run any command. Ctrl-C cancels it; anything else that ends this command does not."""
+    data = b"" if stdin is None else _read_input(stdin)
+    return asyncio.run(_start(data, Command(command, format=format), options or Options()))
+
+
+def _read_input(path: str) -> bytes:
+    """One byte past the limit is enough for the host to refuse it."""
+    try:
+        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
+            return file.read(PROMPT_BYTES + 1)
+    except OSError as error:
+        raise InvalidRequest(f"cannot read {path}: {error.strerror}") from error
+
+
+def _decode_prompt(data: bytes) -> str:
+    try:
+        # A prompt past the limit may be cut inside a character, and is refused for its length.
+        return data.decode("utf-8-sig") if len(data) <= PROMPT_BYTES else data.decode(errors="replace")
+    except UnicodeDecodeError as error:
+        raise InvalidRequest(f"the prompt is not UTF-8 (at byte {error.start}); save it as UTF-8") from None
+
+
+async def _start(prompt: str | bytes, agent: Agent, options: Options) -> int:
+    timeout = parse_duration("--timeout", options.timeout)
+    idle_timeout = parse_duration("--idle-timeout", options.idle_timeout)
+    session = Session(options.store)
+    interrupted = asyncio.Event()
+    session.on_interrupt = interrupted.set
+
+    async def cancel_when_interrupted(run: Run) -> None:
+        await interrupted.wait()
+        while True:
+            try:
+                await run.cancel(wait=False)
+                return
+            except StoreLocked as error:
+                complain(f"cannot cancel yet: {error}")
+
+    async def work() -> int:
+        run = session.run = await session.host.start(
+            prompt,
+            run_id=options.id,
+            thread_id=await _thread(session.host, agent, options),
+            agent=agent,
+            workspace=options.workspace,
+            env={
+                name: value if given else None
+                for name, given, value in (v.partition("=") for v in options.env)
+            },
+            secrets=options.secret,
+            timeout=timeout,
+            idle_timeout=idle_timeout,
+            keep_journal=options.keep_journal,
+            diff=not options.no_diff,
+        )
+        cancel = asyncio.create_task(cancel_when_interrupted(run))
+        try:
+            return await (_detach(run) if options.detach else follow(session, run, None, json=options.json))
+        finally:
+            cancel.cancel()
+
+    return await session.hold(work)
+
+
+async def _thread(host: Host, agent: Agent, options: Options) -> str | None:
+    if not options.continue_:
+        return options.thread
+    if options.thread is not None:
+        raise InvalidRequest("give --thread or --continue, not both")
+    folder = os.path.abspath(options.workspace or ".")
+    for last in await host.runs(workspace=folder, agent=agent.name, limit=1):
+        return last.thread_id
+    raise InvalidRequest(f"there is no earlier {agent.name} run in {folder} to continue")
+
+
+async def _detach(run: Run) -> int:
+    info = await run.started()
+    say(run.id)
+    if info.error and info.error.code == "start-failed":
+        complain(info.error.message)
+        return exit_status(info)
+    return 0

@@ -1,0 +1,110 @@
+"""Commands that follow runs to their end."""
+
+import asyncio
+from contextlib import aclosing, suppress
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from runjournal.cli.common import Json, RunId, StoreUrl, command_line, exit_status, summary
+from runjournal.cli.session import Session
+from runjournal.cli.terminal import say, say_json, write
+from runjournal.formats.encoding import decode_batch
+from runjournal.host import Run
+
+_STATUS_INTERVAL_S = 0.125
+
+
+async def attach(
+    run_id: RunId,
+    /,
+    *,
+    after: Annotated[str | None, Parameter(help="Start after the event with this id.")] = None,
+    json: Json = False,
+    store: StoreUrl = None,
+) -> int:
+    """Replay a run, then follow it. Takes the run over if it has no host. Ctrl-C only stops watching."""
+    session = Session(store)
+
+    async def work() -> int:
+        return await follow(session, await session.host.get(run_id), after, json=json)
+
+    return await session.hold(work)
+
+
+async def wait(
+    run_ids: Annotated[list[str], Parameter(name="RUN", help="The runs' ids.")],
+    /,
+    *,
+    json: Json = False,
+    store: StoreUrl = None,
+) -> int:
+    """Wait for runs to end. The exit status is that of the first one that did not complete."""
+    session = Session(store)
+
+    async def work() -> int:
+        runs = [await session.host.get(run_id) for run_id in run_ids]
+        infos = await asyncio.gather(*(run.ended() for run in runs))
+        for info in infos:
+            say_json(info) if json else say(f"{info.id}: {summary(info)}")
+        return next(filter(None, map(exit_status, infos)), 0)
+
+    return await session.hold(work)
+
+
+async def follow(session: Session, run: Run, after: str | None, *, json: bool) -> int:
+    session.run, session.last_event_id = run, after
+    session.watch_stdout()
+    await (_print_json(session, run, after) if json else _print_for_people(session, run, after))
+    return exit_status(run.info)
+
+
+async def _print_json(session: Session, run: Run, after: str | None) -> None:
+    template = b'{"id":"%s%%d","chunk":%%s}\n' % run.event_id_prefix.encode()
+    async with aclosing(run.batches(after)) as batches:
+        async for batch in batches:
+            lines = b"".join([template % event for event in enumerate(batch.lines(), batch.first)])
+            await session.write([(1, lines)])
+            session.last_event_id = f"{run.event_id_prefix}{batch.end - 1}"
+
+
+async def _print_for_people(session: Session, run: Run, after: str | None) -> None:
+    from runjournal.cli.render import STDERR, Renderer
+
+    renderer = Renderer(verbatim=run.info.format == "text")
+
+    async def show_status() -> None:
+        with suppress(OSError):
+            while True:
+                await asyncio.sleep(_STATUS_INTERVAL_S)
+                renderer.status("cancelling" if run.status == "cancelling" else None)
+                await session.write(renderer.take())
+
+    def clear_status() -> None:
+        renderer.note("")
+        with suppress(OSError):
+            write(STDERR, b"".join(data for fd, data in renderer.take() if fd == STDERR)[:-1])
+
+    session.before_leaving = clear_status
+    if not run.info.ended_at:
+        renderer.note(f"run {run.id} · to come back to it: {command_line('attach', run.id, session.store)}")
+    status = asyncio.create_task(show_status())
+    try:
+        async with aclosing(run.batches(after)) as batches:
+            async for batch in batches:
+                renderer.events(decode_batch(batch))
+                await session.write(renderer.take())
+                session.last_event_id = f"{run.event_id_prefix}{batch.end - 1}"
+    finally:
+        status.cancel()
+    info = run.info
+    if info.error:
+        # The rest of the message is the end of stderr.
+        renderer.note(
+            info.error.message.partition("\n")[0] if renderer.showed_stderr else info.error.message, "red"
+        )
+    mark, style = {"completed": ("✓", "green"), "failed": ("✗", "red")}.get(info.status, ("■", "yellow"))
+    renderer.note(f"{mark} {summary(info)} · run {run.id}", style)
+    if await run.diff():
+        renderer.note(f"files changed; see them with: {command_line('diff', run.id, session.store)}")
+    await session.write(renderer.take())
