@@ -84,7 +84,7 @@ class AgUiTranslator(JsonTranslator[AgUiState]):
             case ev.ReasoningMessageContent():
                 stream.write(self._reasoning(event.message_id, owner), event.delta)
             case ev.ToolCallArgs():
-                call = stream.find("tool", self._tool_key(event.tool_call_id, owner))
+                call = stream.find("tool", event.tool_call_id)
                 if call is None or call.closed:
                     raise UnknownShape
                 stream.write(call, event.delta)
@@ -98,7 +98,7 @@ class AgUiTranslator(JsonTranslator[AgUiState]):
             case ev.ToolCallStart():
                 self._tool(event.tool_call_id, event.tool_call_name, event.parent_message_id, owner)
             case ev.ToolCallResult():
-                stream.result(self._tool_key(event.tool_call_id, owner), event.content, owner=owner)
+                stream.result(event.tool_call_id, event.content, owner=owner)
             case ev.StepStarted():
                 stream.open_step(f"{owner} {stream.name(event.step_name)}", event.step_name, owner)
             case ev.StepFinished():
@@ -110,7 +110,7 @@ class AgUiTranslator(JsonTranslator[AgUiState]):
             case ev.ReasoningEnd():
                 self._close("span", event.message_id)
             case ev.ToolCallEnd():
-                self._close("tool", self._tool_key(event.tool_call_id, owner))
+                self._close("tool", event.tool_call_id)
             case ev.SubagentStarted() | ev.SubagentFinished() | ev.SubagentError():
                 self._subagent(event)
             case ev.RunStarted() | ev.RunFinished() | ev.RunError():
@@ -122,7 +122,7 @@ class AgUiTranslator(JsonTranslator[AgUiState]):
         kind = _CHUNK_KINDS[type(chunk)]
         key = chunk.tool_call_id if isinstance(chunk, ToolChunk) else chunk.message_id
         if key is not None:
-            key = self.stream.name(self._tool_key(key, owner) if kind == "tool" else key)
+            key = self.stream.name(key)
         elif self.state.chunked and self.state.chunked[0] == kind:
             key = self.state.chunked[1]
         else:
@@ -155,23 +155,11 @@ class AgUiTranslator(JsonTranslator[AgUiState]):
     def _reasoning(self, key: str, owner: str | None) -> Item:
         return self.stream.find("reasoning", key) or self._opened(self.stream.open_reasoning(key, owner))
 
-    def _tool(self, call_id: str, name: str, parent: str | None, owner: str | None) -> Item:
-        key = f"{owner}-{call_id}" if owner else call_id
+    def _tool(self, key: str, name: str, parent: str | None, owner: str | None) -> Item:
         if (call := self.stream.find("tool", key)) and not call.closed:
             return call
         parent_id, parent_owner = self._message(parent, owner) if parent is not None else (None, None)
         return self.stream.open_tool(key, name, owner, parent_id if parent_owner == owner else None)
-
-    def _tool_key(self, call_id: str, owner: str | None) -> str:
-        """Clients refuse one call id under two owners, so a sub-agent's ids begin with its own."""
-        scoped = f"{owner}-{call_id}" if owner else call_id
-        if self.stream.find("tool", scoped):
-            return scoped
-        # Events after the start need not name the sub-agent again.
-        for item in self.state.stream.open.values():
-            if item.kind == "tool" and item.key in (call_id, f"{item.owner}-{call_id}"):
-                return item.key
-        return scoped
 
     def _close(self, kind: Kind, key: str) -> None:
         if item := self.stream.find(kind, key):
@@ -200,7 +188,7 @@ class AgUiTranslator(JsonTranslator[AgUiState]):
         if isinstance(event, ev.SubagentStarted):
             if item is None:
                 parent = stream.owner(event.parent_subagent_run_id)
-                call_id = event.parent_tool_call_id and self._tool_key(event.parent_tool_call_id, parent)
+                call_id = event.parent_tool_call_id
                 stream.open_subagent(event.subagent_run_id, event.name, event.description, parent, call_id)
         elif item and isinstance(event, ev.SubagentError):
             stream.close_subagent(item, error=event.message)
@@ -233,7 +221,7 @@ class AgUiTranslator(JsonTranslator[AgUiState]):
             case ev.ActivitySnapshot() | ev.ActivityDelta():
                 event.message_id, owner = self._message(event.message_id, owner)
             case ev.ReasoningEncryptedValue(subtype="tool-call"):
-                event.entity_id, owner = self._tool_key(event.entity_id, owner), None
+                event.entity_id, owner = self.stream.call_id(event.entity_id), None
             case ev.ReasoningEncryptedValue():
                 event.entity_id, owner = self._message(event.entity_id, owner)[0], None
             case ev.MessagesSnapshot():

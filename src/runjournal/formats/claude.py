@@ -253,7 +253,10 @@ class ClaudeTranslator(JsonTranslator[ClaudeState]):
                 )
             case "permission_denied":
                 stream.custom(
-                    "permission.denied", toolCallId=line.tool_use_id, tool=line.tool_name, text=line.message
+                    "permission.denied",
+                    toolCallId=stream.call_id(line.tool_use_id or ""),
+                    tool=line.tool_name,
+                    text=line.message,
                 )
             case "background_tasks_changed":
                 state.background_tasks = len(line.tasks)

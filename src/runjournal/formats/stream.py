@@ -71,6 +71,10 @@ class Stream:
         subagent = self.find("subagent", key) if key is not None else None
         return subagent.id if subagent else None
 
+    def call_id(self, key: str) -> str:
+        call = self.find("tool", key)
+        return call.id if call else self.name(key)
+
     def open_text(
         self, key: str, owner: str | None = None, role: ev.Role | None = None, name: str | None = None
     ) -> Item:
@@ -91,7 +95,8 @@ class Stream:
         return item
 
     def open_tool(self, key: str, name: str, owner: str | None = None, parent_id: str | None = None) -> Item:
-        item = self._add("tool", key, self.name(key), owner)
+        # Clients refuse one call id under two owners, and a model may number each conversation's calls anew.
+        item = self._add("tool", key, f"{owner}-{self.name(key)}" if owner else self.name(key), owner)
         self.events.append(ev.ToolCallStart(item.id, self.name(name), parent_id, subagent_run_id=owner))
         return item
 
@@ -104,7 +109,10 @@ class Stream:
         self, key: str, name: str, description: str | None, owner: str | None, tool_call_id: str | None
     ) -> Item:
         item = self._add("subagent", key, self.mint(), owner)
-        description, tool_call_id = self.masker.value(description), tool_call_id and self.name(tool_call_id)
+        description, tool_call_id = (
+            self.masker.value(description),
+            tool_call_id and self.call_id(tool_call_id),
+        )
         self.events.append(ev.SubagentStarted(item.id, self.name(name), description, owner, tool_call_id))
         return item
 
