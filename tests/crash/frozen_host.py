@@ -1,0 +1,62 @@
+"""A real host that freezes itself with SIGSTOP at a named step. The test then kills or wakes it.
+
+Usage: frozen_host.py STEP SCRIPT. It prints its run's events as `attach --json` does.
+"""
+
+import asyncio
+import json
+import signal
+import sys
+
+from runjournal import Host
+from runjournal.agents import Command
+from runjournal.journal import wrapper
+from runjournal.stores import SQLiteStore, sqlite
+
+STEP, SCRIPT = sys.argv[1:]
+
+
+def reach(step):
+    global STEP
+    if step == STEP:
+        STEP = None
+        signal.raise_signal(signal.SIGSTOP)
+
+
+def around(owner, name, step=None):
+    original = getattr(owner, name)
+
+    async def watched(*args, **options):
+        label = step(*args) if step else name
+        reach(f"before {label}")
+        result = await original(*args, **options)
+        reach(f"after {label}")
+        return result
+
+    setattr(owner, name, watched)
+
+
+def kind_of_commit(_, commit):
+    return "last commit" if commit.outcome else "events" if commit.batches else "other commit"
+
+
+def insert_batch(db, n, batch, original=sqlite._insert_batch):
+    original(db, n, batch)
+    if not batch.by_host:
+        reach("inside the lock")
+        if STEP == "ctrl-z":
+            signal.raise_signal(signal.SIGTSTP)
+
+
+async def main():
+    async with Host(agent=Command(["sh", "-c", SCRIPT], format="claude"), lease=0.5) as host:
+        run = await host.start(run_id="r", thread_id="t")
+        async for event in run.events():
+            print(json.dumps({"id": event.id, "chunk": event.to_dict()}), flush=True)
+
+
+for function in ("stage", "launch", "remove"):
+    around(wrapper, function)
+around(SQLiteStore, "commit", kind_of_commit)
+sqlite._insert_batch = insert_batch
+asyncio.run(main())

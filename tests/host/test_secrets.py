@@ -1,0 +1,88 @@
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from runjournal import Host
+from tests.support.agui import customs, text_of
+from tests.support.hosting import events_of, first, printing, sh
+from tests.support.processes import Gate
+from tests.support.translating import SUCCESS, text_delta
+
+KEY = "sk-test-0123456789"
+
+
+@pytest.fixture(autouse=True)
+def the_store_never_holds_the_key(home):
+    yield
+    assert not [file for file in home.rglob("*") if file.is_file() and KEY[:12].encode() in file.read_bytes()]
+
+
+async def test_a_secret_is_masked_in_output_errors_prompt_and_command():
+    agent = sh(f'echo "$KEY {KEY} $COPY $(cat)" | tee got; echo "bad $KEY" >&2; exit 1')
+    async with Host(agent=agent, secrets={"KEY": KEY}, env={"COPY": KEY}) as host:
+        result = await (await host.start(KEY)).wait()
+    assert Path("got").read_text() == f"{KEY} {KEY} {KEY} {KEY}\n"
+    assert (result.text, result.error.message) == (
+        "*** *** *** ***\n",
+        "the command exited with code 1\nbad ***",
+    )
+
+
+async def test_a_host_without_the_secret_masks_it_across_the_takeover():
+    gate = Gate()
+    Path("a").write_text(printing(text_delta(f"it is {KEY[:14]}")))
+    Path("b").write_text(printing(text_delta(f"{KEY[14:]}."), SUCCESS))
+    async with Host(agent=sh(f". ./a; {gate.sh}; . ./b", "claude")) as host:
+        await first(await host.start(run_id="r", secrets={"KEY": KEY}), "TEXT_MESSAGE_CONTENT")
+    gate.open()
+    async with Host() as host:
+        assert text_of(await events_of(await host.get("r"))) == "it is ***."
+
+
+@pytest.mark.parametrize(
+    ("first_host", "run", "next_host", "launches"),
+    [
+        (["KEY"], None, None, True),
+        ({"KEY": KEY}, None, {"KEY": KEY}, True),
+        ({"KEY": KEY}, None, None, False),
+        (None, {"KEY": KEY}, {"KEY": "another tenant's"}, False),
+    ],
+)
+async def test_a_queued_run_launches_elsewhere_only_with_its_own_secrets(
+    monkeypatch, first_host, run, next_host, launches
+):
+    monkeypatch.setenv("KEY", KEY)
+    gate = Gate()
+    async with Host(max_running=1, secrets=first_host) as host:
+        await host.start(run_id="busy", agent=sh(gate.sh))
+        await host.start(run_id="r", agent=sh('echo "$KEY" >got'), secrets=run)
+    gate.open()
+    async with Host(secrets=next_host) as host:
+        result, _ = [await (await host.get(run_id)).wait() for run_id in ("r", "busy")]
+    if launches:
+        assert (result.status, Path("got").read_text()) == ("completed", f"{KEY}\n")
+    else:
+        assert (result.error.code, result.error.message[-9:], os.listdir()) == (
+            "start-failed",
+            "lacks KEY",
+            [],
+        )
+
+
+async def test_an_agent_inherits_the_callers_environment_but_not_the_hosts_own(monkeypatch):
+    for name, value in {"MINE": "1", "RUNJOURNAL_TOKEN": "token", "RUNJOURNAL_STORE": "memory:"}.items():
+        monkeypatch.setenv(name, value)
+    async with Host(agent=sh('echo "$MINE,$RUNJOURNAL_TOKEN,$RUNJOURNAL_STORE"')) as host:
+        assert (await (await host.start()).wait()).text == "1,,\n"
+
+
+@pytest.mark.parametrize("prefix", ["", "\\000"], ids=["text", "binary"])
+async def test_a_patch_that_holds_a_secret_is_not_stored(prefix):
+    subprocess.run(["git", "init", "-q"], check=True)
+    async with Host(agent=sh(f'printf "{prefix}$KEY" >leak', "ag-ui"), secrets={"KEY": KEY}) as host:
+        run = await host.start()
+        events, result = await events_of(run), await run.wait()
+    assert (result.status, result.diff, customs(events, "file.changed")) == ("completed", None, [])
+    assert "holds a secret" in result.diff_error

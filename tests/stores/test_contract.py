@@ -1,0 +1,123 @@
+"""What every store must do."""
+
+import asyncio
+from contextlib import aclosing
+
+import pytest
+from msgspec.structs import replace
+
+from runjournal.errors import StaleCommit
+from runjournal.records import Batch, Commit, Head, Outcome
+from runjournal.stores import store_from_url
+from tests.support.translating import record_of
+
+FIRST = Batch(0, 1, b"{}\n", by_host=True)
+NEXT = Batch(1, 2, b'{"n":1}\n{"n":"\\u0000"}\n')
+STEP = Commit(key="k", epoch=1, version=0, status="running", checkpoint=b"c", batches=[NEXT], session="s")
+END = replace(STEP, status="completed", outcome=Outcome(status="completed", exit_code=0), patch=b"\xff")
+
+
+@pytest.fixture(params=["memory:", "sqlite:runs.db"])
+async def store(request):
+    async with aclosing(store_from_url(request.param)) as store:
+        await store.open()
+        await store.renew("a", 60)
+        await store.renew("b", 60)
+        assert await store.create(record_of(key="k", host="a"), b"prompt\x00", FIRST)
+        yield store
+
+
+async def test_a_commit_stores_events_and_checkpoint_together(store):
+    assert await store.commit(STEP) == "running"
+    record = await store.get("", "r")
+    assert (record.version, record.events, record.checkpoint, record.session) == (1, 3, b"c", "s")
+    assert [await store.read("k", seq) for seq in range(4)] == [[FIRST, NEXT], [NEXT], [NEXT], []]
+    assert await store.heads(["k", "unknown"]) == [Head("k", "running", 1, 3)]
+    assert await store.inbox("k") == [b"prompt\x00"]
+
+
+async def test_an_id_and_a_turn_are_each_taken_once_for_an_owner(store):
+    assert not await store.create(record_of(key="k2", thread_id="other"), b"", FIRST)
+    assert not await store.create(record_of(key="k2", id="other"), b"", FIRST)
+    assert await store.create(record_of(key="k2", owner="someone"), b"", FIRST)
+    assert [record.key for record in await store.runs("someone")] == ["k2"]
+    assert [record.key for record in await store.runs(None)] == ["k2", "k"]
+    assert await store.get("nobody", "r") is None
+
+
+async def test_of_racing_commits_one_is_stored(store):
+    results = await asyncio.gather(*(store.commit(STEP) for _ in range(5)), return_exceptions=True)
+    assert sorted(type(result).__name__ for result in results) == ["StaleCommit"] * 4 + ["str"]
+    assert await store.read("k", 0) == [FIRST, NEXT]
+
+
+@pytest.mark.parametrize("how", ["leave", "lapse", "release"])
+async def test_a_claim_waits_for_the_holder_and_then_fences_it(store, how):
+    assert (await store.orphans(), await store.claim("k", "b")) == ([], None)
+    await {
+        "leave": lambda: store.leave("a"),
+        "lapse": lambda: store.renew("a", -1),
+        "release": lambda: store.release("k", 1),
+    }[how]()
+    assert await store.orphans() == ["k"]
+    claimed = await store.claim("k", "b")
+    assert (claimed.epoch, claimed.host, await store.orphans()) == (2, "b", [])
+    with pytest.raises(StaleCommit):
+        await store.commit(STEP)
+    await store.release("k", 1)
+    assert await store.load("k") == claimed
+    assert await store.commit(replace(STEP, epoch=2)) == "running"
+
+
+async def test_a_cancel_request_holds_until_the_outcome(store):
+    await store.request_cancel("k")
+    assert await store.commit(STEP) == "cancelling"
+    assert await store.commit(replace(END, version=1, batches=[])) == "completed"
+    await store.request_cancel("k")
+    assert (await store.load("k")).status == "completed"
+
+
+async def test_an_ended_run_takes_no_claim_or_commit_and_owes_its_cleanup(store):
+    await store.commit(END)
+    await store.leave("a")
+    assert (await store.claim("k", "b"), await store.claim("unknown", "b")) == (None, None)
+    with pytest.raises(StaleCommit):
+        await store.commit(replace(STEP, version=1))
+    assert await store.orphans() == ["k"]
+    await store.defer_cleanup("k", "unreachable", 60)
+    record = await store.load("k")
+    assert (record.cleanup_owed, record.cleanup_error, await store.orphans()) == (True, "unreachable", [])
+    await store.cleaned("k")
+    await store.defer_cleanup("k", "too late", 0)
+    assert ((await store.load("k")).cleanup_owed, await store.orphans()) == (False, [])
+
+
+async def test_only_an_ended_run_is_pruned_or_deleted(store):
+    await store.prune("k", b"[]")
+    await store.delete("k")
+    assert (await store.read("k", 0), await store.prunable(0)) == ([FIRST], [])
+    await store.commit(END)
+    assert (await store.prunable(60), len(await store.prunable(0))) == ([], 1)
+    await store.prune("k", b"[1]")
+    await store.prune("k", b"[2]")
+    assert (await store.read("k", 0), await store.prunable(0)) == ([], [])
+    assert [await store.attachment("k", name) for name in ("transcript", "patch")] == [b"[1]", b"\xff"]
+    await store.delete("k")
+    assert (await store.load("k"), await store.inbox("k"), await store.attachment("k", "patch")) == (
+        None,
+        [],
+        None,
+    )
+
+
+async def test_listing_filters_and_pages(store):
+    for n in range(2, 6):
+        await store.create(record_of(key=f"k{n}", id=f"r{n}", turn=n, status="queued"), b"", FIRST)
+
+    async def keys(**filters):
+        return [record.key for record in await store.runs("", **filters)]
+
+    assert await keys(limit=2) == ["k5", "k4"]
+    assert await keys(before="k4", thread_id="t") == ["k3", "k2", "k"]
+    assert await keys(statuses=["running"], workdir="/work", agent="agent") == ["k"]
+    assert await keys(workdir="/elsewhere") == []
