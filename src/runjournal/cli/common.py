@@ -42,9 +42,7 @@ def brief_host(store: str | None) -> Host:
 def parse_duration(option: str, text: str | None, *, bare_seconds: bool = True) -> float | None:
     if text is None:
         return None
-    with_unit = (
-        f"{text}s" if text == "0" or (bare_seconds and text[-1:].isdigit() and "s" not in text) else text
-    )
+    with_unit = f"{text}s" if text == "0" or (bare_seconds and re.fullmatch(r"[\d.]+", text)) else text
     if not with_unit or _DURATION.sub("", with_unit):
         raise InvalidRequest(f"{option} takes a time such as 90s, 30m, 1h30m or 7d, not {text!r}")
     return sum(float(number) * _UNITS_S[unit] for number, unit in _DURATION.findall(with_unit))
