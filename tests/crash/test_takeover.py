@@ -121,7 +121,8 @@ def test_killed_in_the_middle_of_a_long_line_and_of_a_character(cli):
     Path("output").write_bytes(output)
     cut = output.index("😀".encode()) + 80_002
     one, two = Gate("one"), Gate("two")
-    script = f"head -c {cut} output; {one.sh}; tail -c +{cut + 1} output | head -c 1; {two.sh}; tail -c +{cut + 2} output"
+    script = f"head -c {cut} output; {one.sh}; tail -c +{cut + 1} output | head -c 1; {two.sh}; "
+    script += f"tail -c +{cut + 2} output"
     host = cli.spawn(
         "exec", "--id", "r", "--thread", "t", "--json", "--format", "claude", "--", "sh", "-c", script
     )
