@@ -24,7 +24,10 @@ async def align_to_stored_log(
         index = 0
         async for expected in log:
             if not (made_by_host and made_by_host(expected)):
-                actual = await anext(replay, None)
+                try:
+                    actual = await anext(replay)
+                except StopAsyncIteration:
+                    raise JournalReplayDivergedError(index, expected, None) from None
                 if actual != expected and _timeless(actual) != _timeless(expected):
                     raise JournalReplayDivergedError(index, expected, actual)
             index += 1

@@ -59,10 +59,10 @@ class LineSplitter:
 
     def rest(self) -> Block:
         """The unfinished line of a journal that will get no more bytes."""
-        length = self.position - self.offset
+        length, unfinished, self._unfinished = self.position - self.offset, self._unfinished, []
         if length > limits.LINE_BYTES:
             return self._block(self.position, skipped_bytes=length)
-        return self._block(self.position, unterminated=b"".join(self._unfinished))
+        return self._block(self.position, unterminated=b"".join(unfinished))
 
     def _hold(self, data: bytes) -> None:
         self.position += len(data)

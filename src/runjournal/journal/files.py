@@ -1,4 +1,4 @@
-"""Reads a file in a sandbox from any byte: directly, through `tail -f`, or by polling."""
+"""Reads a file in a sandbox from any byte: directly, through a follower, or by polling."""
 
 import asyncio
 import binascii
@@ -29,6 +29,15 @@ echo "runjournal:$_rj_size $_rj_count"
 { tail -c +$((_rj_offset + 1)) "$_rj_path" | head -c "$_rj_count" | base64; } 2>/dev/null
 """
 
+# `tail -f` starts a truncated file again, which would repeat bytes. GNU's complains first, and dies of
+# that because its stderr has no reader. BusyBox's says nothing, and wakes only once a second.
+# No filter comes after either follower: it would buffer.
+_FOLLOW = """case $(tail --version 2>/dev/null) in
+*GNU*) { tail -c +$((_rj_offset + 1)) -f "$_rj_path" 2>&1 >&4 | true; } 4>&1 ;;
+*) { dd bs=1 skip="$_rj_offset" count=0 && while cat; do sleep 0.02 || sleep 1; done; } <"$_rj_path" ;;
+esac 2>/dev/null
+"""
+
 
 def journal_read_strategy(shell: Shell) -> Strategy:
     """Never start a follower that cannot be killed."""
@@ -36,12 +45,17 @@ def journal_read_strategy(shell: Shell) -> Strategy:
     return "follow" if can.background_processes and can.killable_processes else "poll"
 
 
+def _is_direct(shell: Shell, path: str) -> bool:
+    # A relative path starts from the shell's folder, which need not be ours.
+    return shell.capabilities.host_filesystem and os.path.isabs(path)
+
+
 async def read_range(shell: Shell, path: str, offset: int, limit: int) -> tuple[int, bytes] | None:
     """The file's size and up to `limit` bytes from `offset`, which counts from the end if negative.
 
     None if there is no such file.
     """
-    if shell.capabilities.host_filesystem:
+    if _is_direct(shell, path):
         try:
             with open(path, "rb", buffering=0) as file:
                 size = os.fstat(file.fileno()).st_size
@@ -84,7 +98,7 @@ def read_chunks(
     """The bytes of a growing file from `offset`, without end. An empty chunk says that it is quiet."""
     if (strategy or journal_read_strategy(shell)) == "poll":
         return _poll(shell, path, offset, poll_interval)
-    if shell.capabilities.host_filesystem:
+    if _is_direct(shell, path):
         return _follow_directly(path, offset)
     return _follow(shell, path, offset)
 
@@ -121,9 +135,22 @@ async def _follow_directly(path: str, offset: int) -> AsyncGenerator[bytes, None
 
 
 async def _follow(shell: Shell, path: str, offset: int) -> AsyncGenerator[bytes, None]:
-    # No filter after `tail -f`: it would buffer.
-    tail = script(body=f'tail -c +{offset + 1} -f "$_rj_path" 2>/dev/null', path=path)
-    async with aclosing(shell.stream(tail)) as stream:
+    """A follower that ends is replaced. The read before each keeps a journal moving where none lasts."""
+    while found := await read_range(shell, path, offset, _POLL_BYTES):
+        size, data = found
+        offset += len(data)
+        yield data
+        if offset <= size:
+            async with aclosing(_stream(shell, script(body=_FOLLOW, path=path, offset=offset))) as chunks:
+                async for data in chunks:
+                    offset += len(data)
+                    yield data
+        await asyncio.sleep(QUIET_S)
+    raise missing(path)
+
+
+async def _stream(shell: Shell, text: str) -> AsyncGenerator[bytes, None]:
+    async with aclosing(shell.stream(text)) as stream:
         while True:
             read = asyncio.ensure_future(anext(stream, None))
             try:
@@ -133,8 +160,5 @@ async def _follow(shell: Shell, path: str, offset: int) -> AsyncGenerator[bytes,
                 if read.cancel():
                     await asyncio.wait([read])
             if (data := read.result()) is None:
-                break
+                return
             yield data
-    if await read_range(shell, path, 0, 0) is None:
-        raise missing(path)
-    raise SandboxUnreachable(f"the follower of {path} ended")

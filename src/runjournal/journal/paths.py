@@ -43,9 +43,14 @@ def journal_paths(
         raise InvalidRequest("a run id cannot be empty")
     if nonce is not None and not re.fullmatch(r"[0-9a-f]{32}", nonce):
         raise InvalidRequest("a nonce is 32 lowercase hex digits")
+    folder = os.fspath(dir)
+    if not folder or "\0" in folder:
+        raise InvalidRequest(f"{folder!r} is not the path of a folder")
+    # No utility may take it for an option.
+    folder = f"./{folder}" if folder.startswith("-") else folder
     raw = re.sub("[\ud800-\udfff]", "\ufffd", run_id).encode()
     nonce = nonce or sha256(_NONCE_PREFIX + raw).hexdigest()[:32]
-    return JournalPaths(run_id, os.fspath(dir).removesuffix("/"), _name(raw), nonce)
+    return JournalPaths(run_id, folder.removesuffix("/"), _name(raw), nonce)
 
 
 def _name(raw: bytes) -> str:

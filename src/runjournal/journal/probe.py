@@ -6,10 +6,12 @@ import msgspec
 from msgspec import Struct
 
 from runjournal.errors import JournalDamaged, SandboxError, SandboxUnreachable
+from runjournal.journal.decoder import LineSplitter
 from runjournal.journal.files import missing, read_range
 from runjournal.journal.paths import JournalPaths
 from runjournal.journal.scripts import ask, script
 from runjournal.journal.sentinel import WINDOW_BYTES, parse_journal_exit
+from runjournal.limits import MIB
 from runjournal.sandboxes.protocol import Shell
 
 # The wrapper comes first: if it is gone, the sizes that follow are final.
@@ -58,12 +60,26 @@ class ExitProbe(Struct, frozen=True):
 async def probe_run_exit(shell: Shell, paths: JournalPaths) -> ExitProbe:
     """How a run stands, from the last sentinel near the end of its journal."""
     try:
-        sighting = await look(shell, paths)
+        wrapper = (await look(shell, paths)).wrapper
         found = await read_range(shell, paths.journal, -WINDOW_BYTES, WINDOW_BYTES)
-    except SandboxError:
+        if found is None:
+            return ExitProbe("unknown")
+        code = parse_journal_exit(found[1].rpartition(b"\n")[0], paths)
+        if code is None and wrapper == "gone":
+            # A child of the agent may have written on after the sentinel.
+            code = await _first_exit_code(shell, paths, found[0])
+    except (SandboxError, JournalDamaged):
         return ExitProbe("unknown")
-    if found is None:
-        return ExitProbe("unknown")
-    if (code := parse_journal_exit(found[1].rpartition(b"\n")[0], paths)) is not None:
+    if code is not None:
         return ExitProbe("finished", code)
-    return ExitProbe("lost" if sighting.wrapper == "gone" else "running")
+    return ExitProbe("lost" if wrapper == "gone" else "unknown" if wrapper == "unknown" else "running")
+
+
+async def _first_exit_code(shell: Shell, paths: JournalPaths, size: int) -> int | None:
+    splitter = LineSplitter(paths.nonce)
+    while splitter.exit_code is None and splitter.position < size:
+        _, data = await read_range(shell, paths.journal, splitter.position, MIB) or (0, b"")
+        if not data:
+            raise missing(paths.journal)
+        list(splitter.feed(data))
+    return splitter.exit_code

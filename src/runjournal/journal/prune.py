@@ -17,7 +17,7 @@ _SUFFIXES = (".ndjson", ".err", ".pid")
 
 _LIST = """[ -e "$_rj_dir/" ] || { echo runjournal:/; exit; }
 cd "$_rj_dir/" && [ -r . ] || exit
-printf runjournal:
+printf runjournal:/
 for _rj_name in * .*; do printf '%s/' "$_rj_name"; done
 """
 
@@ -28,6 +28,7 @@ for _rj_file do
   _rj_time=$(stat -c %Y "$_rj_file") || _rj_time=$(stat -f %m "$_rj_file") || _rj_time=?
   printf ' %s' "$_rj_time"
 done 2>/dev/null
+echo ' end'
 """
 
 
@@ -47,7 +48,7 @@ async def prune_journals(
     max_deletes: int = 200,
 ) -> PruneReport:
     """Delete the files of runs that have ended, and of unknown runs untouched for `orphan_age` seconds."""
-    listing = await ask(shell, script(body=_LIST, dir=os.fspath(dir)))
+    listing = await ask(shell, script(body=_LIST, dir=journal_paths("any", dir).dir))
     if not listing.endswith(b"/"):
         raise SandboxUnreachable(f"the listing of {dir} was cut off")
     files = listing.decode(errors="replace").split("/")
@@ -80,8 +81,9 @@ async def _prune(shell: Shell, status_of: StatusOf, paths: JournalPaths, orphan_
         if (await look(shell, paths)).wrapper in ("alive", "unknown"):
             return "wrapper-alive"
         if status is None:
-            words = (await ask(shell, files + _TIMES)).split()
-            if len(words) < 2 or not all(map(bytes.isdigit, words)):
+            answer, end, _ = (await ask(shell, files + _TIMES)).partition(b" end")
+            words = answer.split()
+            if not end or len(words) < 2 or not all(map(bytes.isdigit, words)):
                 return "unknown-age"
             now, *times = map(int, words)
             if now - max(times) < orphan_age_s:

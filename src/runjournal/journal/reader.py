@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterable
+from contextlib import aclosing, suppress
 from itertools import accumulate
 
 from msgspec import Struct
@@ -12,8 +12,8 @@ from runjournal.errors import InvalidRequest, JournalAttachUnavailableError
 from runjournal.journal.decoder import Block, LineSplitter
 from runjournal.journal.files import POLL_INTERVAL_S, Strategy, read_chunks, read_range
 from runjournal.journal.paths import JournalPaths
-from runjournal.journal.probe import look
-from runjournal.journal.sentinel import WINDOW_BYTES, parse_journal_exit
+from runjournal.journal.probe import Sighting, look
+from runjournal.journal.sentinel import WINDOW_BYTES
 from runjournal.records import ENDED
 from runjournal.sandboxes.protocol import Shell
 
@@ -47,9 +47,9 @@ async def read_journal(
     Only the wait for the journal's first byte is bounded. Raises JournalAttachUnavailableError
     when that passes, or when the wrapper has died without a sentinel.
     """
-    if from_byte < 0 or strategy not in (None, "follow", "poll"):
-        raise InvalidRequest("from_byte cannot be negative, and strategy is 'follow' or 'poll'")
-    await _await_size(shell, paths, 1, first_byte_timeout)
+    if min(from_byte, poll_interval, first_byte_timeout) < 0 or strategy not in (None, "follow", "poll"):
+        raise InvalidRequest("a position or a time cannot be negative, and strategy is 'follow' or 'poll'")
+    await _await_first_byte(shell, paths, from_byte, first_byte_timeout)
     if from_byte and await _is_past_sentinel(shell, paths, from_byte):
         return
     splitter = LineSplitter(paths.nonce, from_byte)
@@ -62,12 +62,7 @@ async def read_journal(
             if splitter.exit_code is not None:
                 return
             if not data and time.monotonic() >= next_look:
-                sighting = await look(shell, paths)
-                sighting.check(paths, splitter.position)
-                if sighting.wrapper == "gone" and sighting.journal_bytes == splitter.position:
-                    raise JournalAttachUnavailableError(
-                        paths.run_id, "journal-stalled", "its wrapper died without writing an exit code"
-                    )
+                _check(await look(shell, paths), paths, splitter.position)
                 next_look = time.monotonic() + _LOOK_INTERVAL_S
 
 
@@ -78,24 +73,38 @@ async def await_attachable_journal(
     *,
     timeout: float = FIRST_BYTE_TIMEOUT_S,
 ) -> None:
-    """Return once the run's journal exists. With `status_of`, an unknown or ended run fails at once."""
-    await _await_size(shell, paths, 0, timeout, status_of)
+    """Return once the run's journal exists. With `status_of`, give up as soon as none will come."""
+    async for _ in _tries(paths, timeout):
+        # The status comes first: if the run has ended, a journal that is then missing never comes.
+        status: str | None = "unreadable"
+        if status_of:
+            # The caller's store can fail in any way, which says nothing about the run.
+            with suppress(Exception):
+                status = await status_of(paths.run_id)
+        if await read_range(shell, paths.journal, 0, 0):
+            return
+        if status is None:
+            raise JournalAttachUnavailableError(paths.run_id, "unknown-run", "there is no such run")
+        if status in ENDED:
+            raise JournalAttachUnavailableError(paths.run_id, "terminal-run", f"it is already {status}")
 
 
-async def _await_size(
-    shell: Shell, paths: JournalPaths, size: int, timeout_s: float, status_of: StatusOf | None = None
-) -> None:
+async def _await_first_byte(shell: Shell, paths: JournalPaths, position: int, timeout_s: float) -> None:
+    next_look = 0.0
+    async for _ in _tries(paths, timeout_s):
+        if found := await read_range(shell, paths.journal, 0, 0):
+            if found[0] >= max(position, 1):
+                return
+            if position or time.monotonic() >= next_look:
+                _check(await look(shell, paths), paths, position)
+                next_look = time.monotonic() + _LOOK_INTERVAL_S
+
+
+async def _tries(paths: JournalPaths, timeout_s: float) -> AsyncIterator[None]:
+    """Yields ever less often, and raises once the time is up."""
     started = time.monotonic()
     while True:
-        if status_of:
-            status = await status_of(paths.run_id)
-            if status is None:
-                raise JournalAttachUnavailableError(paths.run_id, "unknown-run", "there is no such run")
-            if status in ENDED:
-                raise JournalAttachUnavailableError(paths.run_id, "terminal-run", f"it is already {status}")
-        found = await read_range(shell, paths.journal, 0, 0)
-        if found and found[0] >= size:
-            return
+        yield
         waited_s = time.monotonic() - started
         if timeout_s and waited_s >= timeout_s:
             detail = f"nothing was written to {paths.journal} within {timeout_s:g} s"
@@ -103,10 +112,19 @@ async def _await_size(
         await asyncio.sleep(min(0.005 + waited_s / 10, POLL_INTERVAL_S))
 
 
+def _check(sighting: Sighting, paths: JournalPaths, position: int) -> None:
+    sighting.check(paths, position)
+    if sighting.wrapper == "gone" and sighting.journal_bytes == position:
+        raise JournalAttachUnavailableError(
+            paths.run_id, "journal-stalled", "its wrapper died without writing an exit code"
+        )
+
+
 async def _is_past_sentinel(shell: Shell, paths: JournalPaths, offset: int) -> bool:
     start = max(0, offset - WINDOW_BYTES)
-    found = await read_range(shell, paths.journal, start, offset - start)
-    return found is not None and parse_journal_exit(found[1].rpartition(b"\n")[0], paths) is not None
+    _, data = await read_range(shell, paths.journal, start, 2 * WINDOW_BYTES) or (0, b"")
+    blocks = LineSplitter(paths.nonce, start).feed(data)
+    return any(block.sentinel and block.end - len(block.sentinel) - 1 < offset for block in blocks)
 
 
 def _lines(block: Block) -> Iterable[JournalLine]:

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from runjournal.errors import SandboxUnreachable, StartFailed
+from runjournal.errors import InvalidRequest, SandboxUnreachable, StartFailed
 from runjournal.journal.files import read_file
 from runjournal.journal.paths import JournalPaths
 from runjournal.journal.probe import look
@@ -20,6 +20,14 @@ from runjournal.records import Spec
 from runjournal.sandboxes.protocol import Shell
 
 STOP_GRACE_S = 3
+_OPEN_LOOKS = 500
+
+# A launch that loses the race waits for the winner's journal. One with content is another writer's.
+_LAUNCH = """(umask 077; mkdir -p "$_rj_dir/") || exit
+[ ! -s "$_rj_base.ndjson" ] || exit 0
+_rj_detach sh -c "$_rj_script"
+while [ ! -f "$_rj_base.ndjson" ] && _rj_look && [ "$_rj_state" = alive ]; do sleep 0.02 || sleep 1; done
+[ -f "$_rj_base.ndjson" ] || { printf '%s\\n' "$_rj_said" >&2; exit 1; }"""
 
 
 def journaled_command(command: str | Sequence[str], paths: JournalPaths) -> str:
@@ -28,12 +36,11 @@ def journaled_command(command: str | Sequence[str], paths: JournalPaths) -> str:
     `command` is shell text or an argv, and gets an empty stdin. Run again, it starts nothing.
     """
     argv = ["sh", "-c", command] if isinstance(command, str) else command
+    if not argv or any("\0" in word for word in argv):
+        raise InvalidRequest("a command has at least one word, and no NUL")
     body = f"_rj_agent() {{ exec {shlex.join(argv)}; }}\n_rj_begin; _rj_open; _rj_run; _rj_end"
     wrapper = script("process", "wrapper", body=body, base=paths.base, nonce=paths.nonce)
-    launch = """(umask 077; mkdir -p -- "$_rj_dir/") || exit
-_rj_detach sh -c "$_rj_script"
-[ -L "$_rj_base.pid" ] || { printf '%s\\n' "$_rj_said" >&2; exit 1; }"""
-    return f"({script('launch', body=launch, base=paths.base, dir=paths.dir, script=wrapper)})"
+    return f"({script('process', 'launch', body=_LAUNCH, base=paths.base, dir=paths.dir, script=wrapper)})"
 
 
 _STAGE = """IFS= read -r _rj_private && IFS= read -r _rj_secrets || exit
@@ -100,9 +107,10 @@ def _sleep_time(seconds: float) -> str:
     return str(math.ceil(seconds)) if seconds >= 60 else f"{seconds:.3f}".rstrip("0").rstrip(".")
 
 
-async def launch(shell: Shell, paths: JournalPaths, ticket: int) -> None:
+async def launch(shell: Shell, paths: JournalPaths, ticket: int, unset: Sequence[str] = ()) -> None:
     """Returns once some launch, this one or another, has taken the ticket and opened the journal."""
-    body = """_rj_detach sh "$_rj_ticket"
+    body = f"unset {shlex.join(unset)}\n" if unset else ""
+    body += """_rj_detach sh "$_rj_ticket"
 [ -e "$_rj_base.ndjson" ] && echo runjournal:open || printf 'runjournal:%s\\n' "$_rj_said"
 """
     answer = await ask(
@@ -114,12 +122,12 @@ async def launch(shell: Shell, paths: JournalPaths, ticket: int) -> None:
 
 async def _opened(shell: Shell, paths: JournalPaths) -> bool:
     """Wait for another launch's wrapper to create the journal, which comes before the agent."""
-    while (sighting := await look(shell, paths)).journal_bytes < 0 and sighting.wrapper in (
-        "alive",
-        "unknown",
-    ):
+    for _ in range(_OPEN_LOOKS):
+        sighting = await look(shell, paths)
+        if sighting.journal_bytes >= 0 or sighting.wrapper in ("unstarted", "gone"):
+            return sighting.journal_bytes >= 0
         await asyncio.sleep(0.02)
-    return sighting.journal_bytes >= 0
+    raise SandboxUnreachable(f"a wrapper has taken the ticket, but has not opened {paths.journal}")
 
 
 async def revoke(shell: Shell, paths: JournalPaths) -> bool:

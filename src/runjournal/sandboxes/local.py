@@ -1,9 +1,10 @@
 """Runs agents on this machine, as this user. It contains nothing."""
 
 import asyncio
+import copy
 import os
 import secrets
-import shlex
+import signal
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -17,7 +18,7 @@ from runjournal.sandboxes.protocol import Capabilities, Output
 _HOST_ONLY_VARIABLES = frozenset({"RUNJOURNAL_TOKEN", "RUNJOURNAL_STORE", "RUNJOURNAL_RUN"})
 
 # Ends the script's process group when its stdin closes, so that a follower dies with a killed host too.
-_TETHER = "exec 3<&0; { read -r _ <&3; kill 0; } >/dev/null & {\n%s\n} </dev/null 3<&-; kill 0"
+_TETHER = "exec 3<&0 2>/dev/null; { read -r _ <&3; kill -9 0; } >/dev/null & {\n%s\n} </dev/null 3<&-"
 
 
 class Local:
@@ -48,7 +49,11 @@ class Local:
 
     def place(self, workspace: str | None, previous: Place | None) -> Place:
         folder = workspace or self._workspace or "."
-        if not os.path.isdir(folder) or (folder == "." and not os.stat(".").st_nlink):
+        workdir = ""
+        # The current folder may have been deleted.
+        with suppress(OSError):
+            workdir = os.path.abspath(folder)
+        if not os.path.isdir(workdir):
             raise InvalidRequest(f"the workspace {folder!r} is not a folder")
         try:
             make_private_folder(self._home)
@@ -58,19 +63,24 @@ class Local:
             home_id = os.readlink(self._home / "id")
         except OSError as error:
             raise SandboxError(f"cannot write to the state folder {self._home}: {error.strerror}") from error
-        return Place("local", os.path.abspath(folder), str(self._home / "journals"), {"home": home_id})
+        return Place("local", workdir, str(self._home / "journals"), {"home": home_id})
 
     def reaches(self, place: Place) -> bool:
         # Host names change and repeat. What counts is seeing the very same state folder.
         try:
-            return place.kind == "local" and place.address["home"] == os.readlink(
+            return place.kind == "local" and place.address.get("home") == os.readlink(
                 Path(place.journal_dir).with_name("id")
             )
         except OSError:
             return False
 
     async def connect(self, place: Place, *, create: bool) -> "Local":
-        return self
+        if self._workspace is None:
+            return self
+        # A host names every path in full, and must be able to stop a run whose workspace is gone.
+        shell = copy.copy(self)
+        shell._workspace = None
+        return shell
 
     async def release(self, place: Place, *, destroy: bool) -> None:
         """The machine and the workspace are the user's, so there is nothing to stop or destroy."""
@@ -92,30 +102,37 @@ class Local:
 
     @asynccontextmanager
     async def _spawn(self, script: str) -> AsyncIterator[asyncio.subprocess.Process]:
-        if self._workspace:
-            script = f"cd {shlex.quote(self._workspace)} 2>/dev/null\n{script}"
-        pipe = asyncio.subprocess.PIPE
+        # As `create_subprocess_exec`, which does not give out the transport that can close the pipes.
+        loop = asyncio.get_running_loop()
         try:
-            process = await asyncio.create_subprocess_exec(
+            transport, protocol = await loop.subprocess_exec(
+                lambda: asyncio.subprocess.SubprocessStreamProtocol(512 * KIB, loop),
                 *self._shell,
                 "-c",
                 script,
-                stdin=pipe,
-                stdout=pipe,
-                stderr=pipe,
+                stdin=asyncio.subprocess.PIPE,
+                stdout=asyncio.subprocess.PIPE,
+                stderr=asyncio.subprocess.PIPE,
+                cwd=self._workspace,
                 env={name: value for name, value in os.environ.items() if name not in _HOST_ONLY_VARIABLES},
                 start_new_session=True,
-                limit=512 * KIB,
             )
         except OSError as error:
-            raise SandboxUnreachable(f"cannot start {self._shell[0]}: {error.strerror}") from error
+            where = f" in {self._workspace}" if self._workspace else ""
+            raise SandboxUnreachable(f"cannot start {self._shell[0]}{where}: {error.strerror}") from error
+        process = asyncio.subprocess.Process(transport, protocol, loop)
         try:
             yield process
+        except BaseException:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            raise
         finally:
-            if process.returncode is None:
-                with suppress(ProcessLookupError):
-                    process.kill()
+            # What the script detached may hold the pipes for ever, so they are closed, not drained.
             assert process.stdin
-            process.stdin.close()
-            # Reading to the end closes the pipes, also where reading had been paused.
-            await process.communicate()
+            if process.stdin.transport.get_write_buffer_size():
+                process.stdin.transport.abort()
+            for fd in range(3):
+                if pipe := transport.get_pipe_transport(fd):
+                    pipe.close()
+            await process.wait()

@@ -1,7 +1,8 @@
 # The patch of a run in a git workspace. Index and objects are our own, so the user's stay untouched.
 
 _rj_in_git() {
-  _rj_top=$_rj_workdir/
+  _rj_top=$(cd "$_rj_workdir" && pwd -P && echo .) || return
+  _rj_top=${_rj_top%?.}/
   while [ -n "$_rj_top" ]; do
     _rj_top=${_rj_top%/*}
     [ ! -e "$_rj_top/.git" ] || { (umask 077; mkdir -p "$_rj_base.git/objects/info"); return; }
@@ -17,6 +18,7 @@ _rj_git() {
 # Prints the tree of the whole workspace. The CPU limit bounds what huge untracked files can cost.
 _rj_snapshot() (
   umask 077
+  exec </dev/null 2>"$_rj_base.git/error"
   ulimit -t 20 2>/dev/null
   unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE
   cd "$_rj_top/" || exit
@@ -31,7 +33,7 @@ _rj_snapshot() (
     git ls-files -z --cached --ignored --exclude-standard | _rj_git update-index -z --add --remove --stdin
   fi
   _rj_git add --all && _rj_git write-tree
-) </dev/null 2>"$_rj_base.git/error"
+)
 
 _rj_patch() (
   _rj_after=$(_rj_snapshot) && cd "$_rj_top/" || exit

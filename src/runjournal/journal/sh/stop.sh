@@ -1,17 +1,25 @@
 # Stops every process of a run that can be traced. The wrapper is spared, to write the sentinel.
 
+# Searches the file $1 of every process.
+_rj_grep() {
+  (cd "$_rj_proc" && printf '%s\n' [0-9]*/"$1" | LC_ALL=C xargs grep "$2" -e "$3")
+}
+
 # A line for each process: pid, parent, session (or else group), state, start time.
 # Then one for each process with the run's mark in its environment.
 _rj_table() {
   if [ -r "$_rj_proc/self/stat" ]; then
-    (cd "$_rj_proc" && printf '%s\n' [0-9]*/stat | xargs cat) |
-      awk '{ pid = $1; sub(/.*\) /, ""); if (NF > 20) print pid, $2, $4, $1, $20 }'
-    (cd "$_rj_proc" && printf '%s\n' [0-9]*/environ | xargs grep -lF -e "$_rj_mark") | sed 's,/.*, marked,'
+    # A process's name may hold any byte, so the pid comes from the file's name.
+    _rj_grep stat -H ') ' |
+      LC_ALL=C awk '{ pid = $0 + 0; sub(/.*\) /, ""); if (NF > 20) print pid, $2, $4, $1, $20 }'
+    # BusyBox's grep looks past a NUL only with -z, or in a build that has no -z.
+    if echo x | grep -qz x; then _rj_flags=-zlxF; else _rj_flags=-lF; fi
+    _rj_grep environ "$_rj_flags" "$_rj_mark" | sed 's,/.*, marked,'
   else
     TZ=UTC LC_ALL=C ps -A -o pid= -o ppid= -o pgid= -o stat= -o lstart= |
       awk '{ print $1, $2, $3, $4, $5 $6 $7 $8 $9 }'
-    ps -AEww -o pid= -o command= | _rj_mark=$_rj_mark awk '
-      index($0, " " ENVIRON["_rj_mark"]) { print $1, "marked" }'
+    ps -AEww -o pid= -o command= | LC_ALL=C _rj_mark=$_rj_mark awk '
+      index($0 " ", " " ENVIRON["_rj_mark"] " ") { print $1, "marked" }'
   fi
   # Checked last: a helper that the wrapper started after the agent's exit is then never mistaken.
   [ ! -e "$_rj_base.exit" ] || echo exited

@@ -1,11 +1,12 @@
 # The wrapper of a host's run. This script is the ticket, $0: no ticket, no start.
 
+# SIGALRM calls it off. The mark lets a stop find it after the wrapper's death.
 _rj_timer() {
-  trap 'kill -9 $!; exit' TERM
+  trap 'kill -9 $!; exit' ALRM
   [ ! -e "$_rj_base.exit" ] || exit
-  sleep "$_rj_timeout" &
+  (export "$_rj_mark"; exec sleep "$_rj_timeout") &
   wait $! && [ ! -e "$_rj_base.exit" ] || exit
-  trap - TERM
+  trap - ALRM
   (umask 077; : >"$_rj_base.timeout")
   _rj_stop
 }
@@ -14,19 +15,23 @@ _rj_begin
 # Clean-up removes the ticket before the marker, so a wrapper that was paused until then ends here.
 [ -e "$0" ] || { rm -f "$_rj_base.pid"; exit 1; }
 exec <"${0%.*}.stdin"
-rm -f "$0" "${0%.*}.stdin"
+# A host that died before its commit has left a ticket too.
+rm -f "${0%/*}"/*.ticket "${0%/*}"/*.stdin
 _rj_open
 
 _rj_before=
 if [ -n "$_rj_diff" ] && _rj_in_git; then _rj_before=$(_rj_snapshot) || _rj_before=; fi
 if [ -n "$_rj_timeout" ]; then
+  # From its first moment, the timer ignores an agent's `kill 0`.
+  trap '' $_rj_signals
   _rj_timer </dev/null &
   _rj_timer_pid=$!
+  trap : $_rj_signals
 fi
 if [ -e "$_rj_base.stop" ]; then _rj_code=143; else _rj_run; fi
 
 umask 077
 true >"$_rj_base.exit"
-[ -z "$_rj_timeout" ] || [ -e "$_rj_base.timeout" ] || kill "$_rj_timer_pid"
+[ -z "$_rj_timeout" ] || [ -e "$_rj_base.timeout" ] || kill -ALRM "$_rj_timer_pid"
 [ -z "$_rj_before" ] || _rj_patch
 _rj_end

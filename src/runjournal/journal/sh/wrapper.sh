@@ -1,9 +1,12 @@
 # The parent of the agent. It needs _rj_nonce and the function _rj_agent.
 
+# What the agent may send to its whole process group.
+_rj_signals='HUP INT QUIT TERM USR1 USR2 PIPE'
+
 # The first act is atomic, and says who won. Of racing wrappers, one gets past it.
 _rj_begin() {
   # Handlers, not ignored signals: the agent would inherit those.
-  trap : HUP INT TERM PIPE
+  trap : $_rj_signals
   _rj_identify $$ || { echo "cannot identify a process: neither /proc nor ps works" >&2; exit 1; }
   ln -s "$_rj_id" "$_rj_base.pid" || exit 1
 }
