@@ -6,6 +6,7 @@ import os
 import shutil
 import stat
 import sys
+import time
 
 import pytest
 
@@ -165,3 +166,10 @@ async def test_no_answer_is_never_a_yes(home):
     for step in (wrapper.revoke, wrapper.stop, wrapper.remove):
         with pytest.raises(SandboxUnreachable):
             await step(run.shell, run.paths)
+
+
+async def test_the_wrapper_notes_when_the_agent_exited(run):
+    started = time.time()
+    await run.start("true")
+    await run.ending()
+    assert started - 2 < int(run.file(".exit").read_text()) <= time.time()

@@ -33,5 +33,7 @@ if [ -e "$_rj_base.stop" ]; then _rj_code=143; else _rj_run; fi
 umask 077
 true >"$_rj_base.exit"
 [ -z "$_rj_timeout" ] || [ -e "$_rj_base.timeout" ] || kill -ALRM "$_rj_timer_pid"
+# A host may come much later, and dates the end by this.
+date +%s >>"$_rj_base.exit"
 [ -z "$_rj_before" ] || _rj_patch
 _rj_end
