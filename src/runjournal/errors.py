@@ -28,7 +28,8 @@ class UnknownRun(RequestError, LookupError):
 class RunConflict(RequestError):
     def __init__(self, run_id: str) -> None:
         super().__init__(
-            f"run {run_id!r} already exists with another thread, command, format or prompt; choose a new id"
+            f"run {run_id!r} already exists with another thread, command, agent setting, format or prompt;"
+            " choose a new id"
         )
         self.run_id = run_id
 
@@ -79,6 +80,10 @@ class SandboxError(RunJournalError):
 
 class SandboxUnreachable(SandboxError):
     """No answer, or a garbled one. It says nothing about the agent."""
+
+
+class NoHost(SandboxUnreachable):
+    """A run has no host, and this one cannot drive it."""
 
 
 class SandboxGone(SandboxError):

@@ -47,6 +47,8 @@ class Spec(Struct, frozen=True, kw_only=True):
     # Variables that the launching host takes from its own environment.
     env_names: list[str] = []
     secrets: dict[str, SecretSource] = {}
+    # The agent's credentials that had no value. They would not be masked, so no host may supply its own.
+    withheld: list[str] = []
     # A secret was masked in the stored prompt, command or environment, so they cannot be launched.
     masked: bool = False
     reports_stderr: bool = False
@@ -79,6 +81,8 @@ class Outcome(Struct, kw_only=True):
     output: Any = None
     finish_reason: str | None = None
     diff_error: str | None = None
+    # To the second, by the sandbox's clock. A host may record the end much later.
+    exited_at: int | None = None
 
 
 class RunRecord(Struct, kw_only=True):
@@ -90,6 +94,8 @@ class RunRecord(Struct, kw_only=True):
     turn: int
     spec: Spec
     status: Status
+    # The store numbers runs in the order of their creation.
+    n: int = 0
     created_at: float = 0.0
     ended_at: float | None = None
     host: str | None = None
@@ -115,6 +121,8 @@ class RunRecord(Struct, kw_only=True):
     def seq_after(self, event_id: str | None) -> int:
         if event_id is None:
             return 0
+        if not isinstance(event_id, str):
+            raise InvalidEventId(f"an event id is a string, such as event.id, not {type(event_id).__name__}")
         seq = event_id.removeprefix(self.event_id_prefix)
         if seq == event_id or not (seq.isascii() and seq.isdigit() and len(seq) < 19):
             raise InvalidEventId(f"{event_id!r:.80} is not the id of an event of run {self.id!r}")

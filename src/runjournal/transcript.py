@@ -49,61 +49,74 @@ def _is_answer(message: ev.Message) -> bool:
     return message.role == "assistant" and message.subagent_run_id is None and not message.tool_calls
 
 
+class _Entry:
+    def __init__(self, message: ev.Message) -> None:
+        self.message = message
+        self.text = _Text()
+        self.abandoned = False
+        self.result: _Entry | None = None
+
+    def finish(self) -> ev.Message:
+        if self.message.tool_calls:
+            self.message.tool_calls[0].function.arguments = str(self.text)
+        elif self.message.role != "tool":
+            self.message.content = str(self.text)
+        return self.message
+
+
 class Transcript:
     """Text, reasoning and tool calls with their results, in order, without what was abandoned."""
 
     def __init__(self, *, answer_only: bool = False) -> None:
         self._answer_only = answer_only
-        self._messages: list[ev.Message] = []
-        self._texts: dict[str, _Text] = {}
+        self._entries: list[_Entry] = []
+        # The latest with each id, since a model may use a call's id again.
+        self._latest: dict[str, _Entry] = {}
 
     def add(self, events: Iterable[ev.Event]) -> None:
-        texts = self._texts
+        latest = self._latest
         for event in events:
             match event:
                 case ev.TextMessageContent() | ev.ReasoningMessageContent():
-                    if text := texts.get(event.message_id):
-                        text.add(event.delta)
+                    if entry := latest.get(event.message_id):
+                        entry.text.add(event.delta)
                 case ev.TextMessageStart():
                     self._begin(ev.Message(event.message_id, event.role or "assistant", ""), event)
                 case ev.ReasoningMessageStart():
                     self._begin(ev.Message(event.message_id, "reasoning", ""), event)
                 case ev.ToolCallStart():
-                    call = ev.ToolCall(
-                        event.tool_call_id, "function", ev.FunctionCall(event.tool_call_name, "")
-                    )
+                    function = ev.FunctionCall(event.tool_call_name, "")
+                    call = ev.ToolCall(event.tool_call_id, "function", function)
                     self._begin(ev.Message(call.id, "assistant", tool_calls=[call]), event)
-                case ev.ToolCallArgs() if event.tool_call_id in texts:
-                    texts[event.tool_call_id].add(event.delta)
+                case ev.ToolCallArgs() if entry := latest.get(event.tool_call_id):
+                    entry.text.add(event.delta)
                 case ev.ToolCallResult():
-                    result = ev.Message(
-                        event.message_id, "tool", event.content, tool_call_id=event.tool_call_id
-                    )
-                    if event.failed:
-                        result.error = event.content if isinstance(event.content, str) else "failed"
-                    self._begin(result, event)
-                case ev.Custom() if target := _abandoned(event):
-                    self._messages = [m for m in self._messages if target not in (m.id, m.tool_call_id)]
-                    texts.pop(target, None)
+                    self._add_result(event)
+                case ev.Custom() if entry := latest.get(_abandoned(event) or ""):
+                    entry.abandoned = True
+                    if entry.result:
+                        entry.result.abandoned = True
+
+    def messages(self) -> list[ev.Message]:
+        return [entry.finish() for entry in self._entries if not entry.abandoned]
+
+    def _add_result(self, event: ev.ToolCallResult) -> None:
+        message = ev.Message(event.message_id, "tool", event.content, tool_call_id=event.tool_call_id)
+        if event.failed:
+            message.error = event.content if isinstance(event.content, str) else "failed"
+        self._begin(message, event)
+        if call := self._latest.get(event.tool_call_id):
+            call.result = self._latest.get(message.id)
 
     def _begin(self, message: ev.Message, event: ev.OwnedEvent) -> None:
         message.subagent_run_id = event.subagent_run_id
         if self._answer_only:
             if not _is_answer(message):
                 return
-            if len(self._messages) == _ANSWER_CANDIDATES:
-                self._texts.pop(self._messages.pop(0).id, None)
-        self._messages.append(message)
-        if message.role != "tool":
-            self._texts[message.id] = _Text()
-
-    def messages(self) -> list[ev.Message]:
-        for message in self._messages:
-            if message.tool_calls:
-                message.tool_calls[0].function.arguments = str(self._texts[message.id])
-            elif message.role != "tool":
-                message.content = str(self._texts[message.id])
-        return self._messages
+            if len(self._entries) == _ANSWER_CANDIDATES:
+                self._latest.pop(self._entries.pop(0).message.id, None)
+        self._entries.append(_Entry(message))
+        self._latest[message.id] = self._entries[-1]
 
 
 def last_answer(messages: list[ev.Message]) -> str | None:

@@ -223,3 +223,36 @@ def test_verify_prune_and_rm(cli, home):
 
 def test_doctor_says_what_is_missing(cli):
     assert b"claude      not installed. Install it with" in cli("doctor").stdout
+
+
+def test_a_repeated_command_joins_its_run_and_says_so(cli):
+    cli("exec", "--", "true")
+    command = ["exec", "--id", "r", "--continue", "--", "sh", "-c", "echo x >>launches; echo hi"]
+    cli(*command)
+    cli("exec", "--", "true")
+    again = cli(*command)
+    assert (again.stdout, b"joining run r" in again.stderr, Path("launches").read_text()) == (
+        b"hi\n",
+        True,
+        "x\n",
+    )
+    assert cli("show", "r", "--transcript").stdout.endswith(b"[assistant] hi\n\n")
+
+
+def test_lines_that_were_not_understood_are_counted(cli):
+    assert b"lines not understood as ag-ui: 1" in cli("exec", "--format", "ag-ui", "--", "echo", "{}").stderr
+
+
+@pytest.mark.parametrize("closed", [0, 1, 2])
+def test_a_stream_that_is_closed_from_the_start(cli, closed):
+    cli("exec", "--id", "r", "--stdin", "-", "--", "echo", "hi", preexec_fn=lambda: os.close(closed))
+    assert cli.show("r")["text"] == "hi\n"
+
+
+def test_a_run_out_of_reach_is_not_waited_for_and_can_be_removed_by_force(cli, home):
+    cli("exec", "--detach", "--id", "r", "--", "sleep", 600)
+    (home / "id").unlink()
+    assert b"out of reach" in cli("cancel", "r", status=1).stderr
+    cli("rm", "r", status=2)
+    cli("rm", "--force", "r")
+    assert cli("ls", "--json").stdout == b""

@@ -95,6 +95,20 @@ def test_chunks_become_whole_messages():
         ([e("RUN_FINISHED", outcome={"type": "cancelled"})], 0, "cancelled"),
         ([e("RUN_STARTED")], 0, "agent exited without reporting a result"),
         ([e("RUN_ERROR", message="no luck")], 0, "no luck"),
+        ([e("RUN_ERROR", message="no luck", code=500)], 0, "no luck"),
+        ([e("RUN_STARTED"), e("RUN_FINISHED", usage="lots")], 0, "success"),
+        ([e("RUN_FINISHED", result="x" * 5_000_000)], 0, "the agent's result is larger than 4 MiB"),
+        (
+            [
+                e(
+                    "RUN_FINISHED",
+                    result=1,
+                    outcome=e("interrupt", interrupts=[{"id": "x" * 9_000_000, "reason": ""}]),
+                )
+            ],
+            0,
+            "the agent's result is larger than 4 MiB",
+        ),
         ([e("RUN_FINISHED")], 2, "agent exited with code 2"),
     ],
 )

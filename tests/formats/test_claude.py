@@ -163,3 +163,9 @@ def test_the_state_does_not_grow_with_the_run():
         return len(states[-1])
 
     assert state_bytes(3000) < state_bytes(300) * 1.1
+
+
+@pytest.mark.parametrize(("is_error", "ending"), [(False, "RUN_FINISHED"), (True, "RUN_ERROR")])
+def test_a_bad_figure_in_a_result_does_not_hide_its_verdict(is_error, ending):
+    events = claude({**SUCCESS, "is_error": is_error, "usage": {"input_tokens": "many"}})
+    assert [event["type"] for event in events] == ["RUN_STARTED", "RAW", ending]

@@ -44,3 +44,12 @@ def test_each_line_of_a_key_file_is_masked_alone():
 
 def test_a_tail_that_begins_inside_a_secret_drops_that_part():
     assert Masker([KEY]).tail(f"{KEY[3:]} and {KEY}") == " and ***"
+
+
+def test_the_opening_of_a_secret_is_masked_wherever_it_stands():
+    assert Masker([KEY]).text(f"{KEY[:-1]}… {KEY[:15]}…") == f"***… {KEY[:15]}…"
+
+
+def test_an_event_that_masking_would_spoil_goes_out_raw():
+    line = {"type": "STATE_DELTA", "delta": [{"op": "remove", "path": "/hunter2"}]}
+    assert run_events("ag-ui", ndjson(line), secrets=["/hunter2"])[1]["type"] == "RAW"

@@ -3,7 +3,10 @@
 import os
 import shutil
 import signal
+import subprocess
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -198,3 +201,77 @@ async def test_a_journal_past_the_limit_ends_the_run(monkeypatch, redirect):
     monkeypatch.setattr(limits, "JOURNAL_BYTES", 10_000)
     _, result = await ending(sh(f"seq 10000 {redirect}; {HANG}"))
     assert result.error.code == "limit-exceeded"
+
+
+async def test_a_journal_that_the_agent_overwrites_is_not_taken_for_its_output():
+    gate = Gate()
+    async with Host(agent=sh(f"echo one; {gate.sh}; echo a longer line >journal; echo three")) as host:
+        run = await host.start()
+        await first(run, "TEXT_MESSAGE_CONTENT")
+        # As /dev/stdout is on Linux.
+        os.symlink(run.journal().journal, "journal")
+        gate.open()
+        assert "`>/dev/stdout`" in (await run.wait()).error.message
+
+
+async def test_each_new_result_restarts_the_time_for_lingering(monkeypatch):
+    monkeypatch.setattr("runjournal.host.timers.LINGER_S", 0.6)
+    _, result = await ending(sh(f"for n in $(seq 15); do {printing(SUCCESS)}; sleep 0.1; done", "claude"))
+    assert (result.status, result.exit_code) == ("completed", 0)
+
+
+async def test_a_fault_in_a_translator_ends_the_run_and_keeps_what_came_before(monkeypatch):
+    gate, troubles = Gate(), []
+    async with Host(agent=sh(f"echo one; {gate.sh}; echo two; {HANG}"), on_trouble=troubles.append) as host:
+        run = await host.start()
+        await first(run, "TEXT_MESSAGE_CONTENT")
+        monkeypatch.setattr("runjournal.formats.text.TextTranslator.feed", lambda *_: 1 / 0)
+        gate.open()
+        events = await events_of(run)
+    assert (text_of(events), events[-1]["code"], len(troubles)) == ("one\n", "journal-damaged", 1)
+
+
+async def test_the_end_is_dated_by_the_agents_exit_and_not_by_its_host(home, monkeypatch):
+    gate = Gate()
+    async with Host(agent=sh(gate.sh)) as host:
+        await host.start(run_id="r")
+    gate.open()
+    await eventually(lambda: not processes_of(home))
+    monkeypatch.setattr("runjournal.stores.sqlite.time", SimpleNamespace(time=lambda: time.time() + 3600))
+    async with Host() as host:
+        info = await (await host.get("r")).ended()
+    assert (info.ended_at - info.created_at).total_seconds() < 3000
+
+
+async def test_removing_by_force_stops_a_live_run():
+    async with Host(agent=sh(f"seq 300000; {HANG}")) as host:
+        run = await host.start()
+        await first(run, "TEXT_MESSAGE_CONTENT")
+        await run.remove(force=True)
+        assert await host.runs() == []
+
+
+async def test_a_git_filter_that_hangs_costs_the_patch_and_not_the_run(monkeypatch):
+    monkeypatch.setattr("runjournal.host.timers.PATCH_S", 0.1)
+    subprocess.run("git init -q && git config filter.slow.clean 'sleep 600'", shell=True, check=True)
+    _, result = await ending(sh("echo 'new filter=slow' >.gitattributes; echo x >new"))
+    assert (result.status, result.diff, result.diff_error[:23]) == (
+        "completed",
+        None,
+        "no patch could be taken",
+    )
+
+
+async def test_a_file_that_cannot_be_run_fails_the_start():
+    Path("notes").touch()
+    _, result = await ending(Command(["./notes"]))
+    assert (result.error.code, result.exit_code) == ("start-failed", 126)
+
+
+async def test_a_cancel_signals_a_parent_before_its_children():
+    script = "for n in $(seq 20); do sleep 600 & done; echo ready; wait $!; echo carried on"
+    async with Host(agent=sh(script)) as host:
+        run = await host.start()
+        await first(run, "TEXT_MESSAGE_CONTENT")
+        await run.cancel()
+        assert await run.text() == "ready\n"

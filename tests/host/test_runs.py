@@ -287,3 +287,44 @@ async def test_verify_replays_a_live_or_kept_journal_and_finds_the_first_differe
         await eventually(lambda: not Path(plain.journal().dir).exists())
         with pytest.raises(RequestError, match="has no journal"):
             await plain.verify()
+
+
+async def test_a_call_id_that_is_used_again_keeps_both_calls():
+    lines = [line for n in (1, 2) for line in (whole(tool_use("c", n=n)), tool_result("c", ""))]
+    async with Host(agent=sh(printing(*lines, SUCCESS), "claude")) as host:
+        run = await host.start()
+        await run.ended()
+        calls = [message.tool_calls[0] for message in await run.transcript() if message.tool_calls]
+    assert [call.function.arguments for call in calls] == ['{"n": 1}', '{"n": 2}']
+
+
+async def test_a_refused_request_cancels_nothing():
+    async with Host(agent=sh(Gate().sh)) as host:
+        run = await host.start(thread_id="t")
+        with pytest.raises(InvalidRequest):
+            await host.start(thread_id="t", on_busy="cancel", workspace="nowhere")
+        assert (await run.refresh()).status in ("starting", "running")
+
+
+@pytest.mark.parametrize("adopt", [True, False])
+async def test_a_run_that_ended_with_no_host_neither_looks_live_nor_blocks_its_thread(home, adopt):
+    gate = Gate()
+    async with Host(agent=sh(gate.sh)) as host:
+        await host.start(thread_id="t")
+        await host.start(thread_id="u")
+    gate.open()
+    await eventually(lambda: not processes_of(home))
+    async with Host(agent=sh("true"), adopt=adopt) as host:
+        await (await host.start(thread_id="t")).ended()
+        assert [run.status for run in await host.runs()] == ["completed"] * 3
+
+
+async def test_listing_pages_past_a_removed_run_and_refuses_bad_filters():
+    async with Host(agent=sh("true")) as host:
+        runs = [await host.start(run_id=name) for name in "abc"]
+        await runs[1].ended()
+        await runs[1].remove()
+        assert [run.id for run in await host.runs(before=runs[1], workspace=".", agent=sh(""))] == ["a"]
+        for filters in ({"statuses": "completed"}, {"limit": 0}, {"before": "a"}):
+            with pytest.raises(InvalidRequest):
+                await host.runs(**filters)

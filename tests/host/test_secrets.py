@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from runjournal import Host
+from runjournal.agents import ClaudeCode
 from tests.support.agui import customs, text_of
 from tests.support.hosting import events_of, first, printing, sh
 from tests.support.processes import Gate
@@ -86,3 +87,18 @@ async def test_a_patch_that_holds_a_secret_is_not_stored(prefix):
         events, result = await events_of(run), await run.wait()
     assert (result.status, result.diff, customs(events, "file.changed")) == ("completed", None, [])
     assert "holds a secret" in result.diff_error
+
+
+async def test_a_host_does_not_lend_its_own_secrets_to_a_run_that_it_launches_for_another(monkeypatch):
+    fake = Path("claude").absolute()
+    fake.write_text('#!/bin/sh\necho "[$ANTHROPIC_API_KEY$PASSWORD]"')
+    fake.chmod(0o755)
+    gate = Gate()
+    async with Host(max_running=1) as host:
+        await host.start(run_id="busy", agent=sh(gate.sh))
+        await host.start("prompt", run_id="r", agent=ClaudeCode(executable=str(fake)))
+    gate.open()
+    monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
+    monkeypatch.setenv("PASSWORD", KEY)
+    async with Host(secrets=["PASSWORD"]) as host:
+        assert customs(await events_of(await host.get("r")), "agent.output") == [{"text": "[]"}]

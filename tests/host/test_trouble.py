@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 import sqlite3
+import threading
 from contextlib import aclosing, closing
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import pytest
 
 from runjournal import Host
 from runjournal.errors import SandboxGone, SandboxUnreachable, StoreUnavailable
+from runjournal.formats.text import TextTranslator
 from runjournal.sandboxes import Capabilities
 from runjournal.stores import SQLiteStore
 from tests.support.agui import text_of
@@ -75,7 +77,7 @@ async def test_a_follower_that_keeps_dropping(home):
             async with aclosing(super().stream(script)) as stream:
                 yield (await anext(stream))[:70]
 
-    assert await assert_undisturbed(home, sandbox=Dropping(lambda _: asyncio.sleep(0), direct_reads=False))
+    await assert_undisturbed(home, sandbox=Dropping(lambda _: asyncio.sleep(0), direct_reads=False))
 
 
 async def test_a_sandbox_that_is_gone_ends_the_run_with_its_events_kept():
@@ -125,3 +127,56 @@ async def test_a_run_that_this_host_cannot_drive_is_served_but_not_claimed(home,
         assert (await first(run, "TEXT_MESSAGE_CONTENT")).delta == "one\n"
         assert ((await run.refresh()).epoch, run.status) == (1, "running")
     assert cause in str(troubles[0])
+
+
+async def test_a_release_that_fails_is_tried_again():
+    class Flaky(SQLiteStore):
+        failures = 3
+
+        async def release(self, key, epoch):
+            if self.failures:
+                self.failures -= 1
+                raise StoreUnavailable("no reply")
+            await super().release(key, epoch)
+
+    gate = Gate()
+    async with Host(agent=sh(gate.sh), store="runs.db") as host:
+        await host.start(run_id="r")
+    async with aclosing(Flaky("runs.db")) as store:
+        await store.open()
+        async with (
+            Host(store=store, adopt=False, on_trouble=lambda error: 1 / 0) as a,
+            Host(store="runs.db", adopt=False) as b,
+        ):
+            await (await a.get("r")).refresh()
+            gate.open()
+            assert (await (await b.get("r")).ended()).status == "completed"
+
+
+async def test_a_damaged_record_does_not_keep_other_runs_from_a_host(home):
+    gate, troubles = Gate(), []
+    async with Host(agent=sh(gate.sh)) as host:
+        await host.start(run_id="bad")
+        await host.start(run_id="good")
+    with closing(sqlite3.connect(home / "runs.db")) as db, db:
+        db.execute("UPDATE specs SET spec = 'junk' WHERE run = 1")
+    gate.open()
+    async with Host(on_trouble=troubles.append) as host:
+        assert (await (await host.get("good")).ended()).status == "completed"
+    assert ["is damaged" in str(trouble) for trouble in troubles] == [True]
+
+
+async def test_a_line_that_is_slow_to_translate_does_not_stop_the_host(monkeypatch):
+    began, go_on = threading.Event(), threading.Event()
+
+    def slowly(self, lines, feed=TextTranslator.feed):
+        began.set()
+        assert go_on.wait(20)
+        feed(self, lines)
+
+    monkeypatch.setattr(TextTranslator, "feed", slowly)
+    async with Host(agent=sh("head -c 3000000 /dev/zero | tr '\\0' x; echo")) as host:
+        run = await host.start()
+        await eventually(began.is_set)
+        go_on.set()
+        assert len((await run.wait()).text) == 3_000_001

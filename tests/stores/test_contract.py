@@ -118,6 +118,6 @@ async def test_listing_filters_and_pages(store):
         return [record.key for record in await store.runs("", **filters)]
 
     assert await keys(limit=2) == ["k5", "k4"]
-    assert await keys(before="k4", thread_id="t") == ["k3", "k2", "k"]
+    assert await keys(before=(await store.load("k4")).n, thread_id="t") == ["k3", "k2", "k"]
     assert await keys(statuses=["running"], workdir="/work", agent="agent") == ["k"]
     assert await keys(workdir="/elsewhere") == []

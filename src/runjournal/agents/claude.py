@@ -45,6 +45,8 @@ class ClaudeCode:
     def __post_init__(self) -> None:
         if self.permissions not in (None, *get_args(Permissions)):
             raise InvalidRequest(f"permissions is ask, allow or deny, not {self.permissions!r}")
+        if isinstance(self.extra_args, str) or not isinstance(self.output_schema or {}, Mapping):
+            raise InvalidRequest("extra_args is a list of words, and output_schema a JSON Schema as a dict")
 
     def launch(self, turn: Turn) -> Launch:
         argv = [self.executable, "--print", "--output-format", "stream-json", "--verbose"]

@@ -6,7 +6,7 @@ import sys
 from importlib import import_module
 from typing import NoReturn
 
-from cyclopts import App, CycloptsError, Parameter
+from cyclopts import App, CycloptsError, Parameter, UnknownOptionError, UnusedCliTokensError
 
 from runjournal.cli.terminal import complain
 from runjournal.errors import RequestError, RunJournalError
@@ -27,6 +27,11 @@ _COMMANDS = {
     "prune": "managing:prune",
     "doctor": "doctor:doctor",
 }
+_STRAY_WORDS = (UnusedCliTokensError, UnknownOptionError)
+_HINTS = {
+    "run": "Put the prompt in quotes, after `--` if it begins with a dash. ",
+    "exec": "Put `--` before the command. ",
+}
 
 
 def _app() -> App:
@@ -43,12 +48,22 @@ def _app() -> App:
     return app
 
 
+def _fill_closed_streams() -> None:
+    """Otherwise the next file to be opened, such as the store, would be written to in a stream's place."""
+    for fd, name in enumerate(("stdin", "stdout", "stderr")):
+        if getattr(sys, name) is None:
+            os.set_inheritable(os.open(os.devnull, os.O_RDWR), True)
+            setattr(sys, name, os.fdopen(fd, "w" if fd else "r"))
+
+
 def main() -> NoReturn:
+    _fill_closed_streams()
     try:
         status = _app()(exit_on_error=False, print_error=False) or 0
         sys.stdout.flush()
     except CycloptsError as error:
-        complain(f"{error} See --help.")
+        hint = _HINTS.get("".join(sys.argv[1:2]), "") if isinstance(error, _STRAY_WORDS) else ""
+        complain(f"{error} {hint}See --help.")
         status = 2
     except RunJournalError as error:
         complain(str(error))

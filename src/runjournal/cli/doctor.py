@@ -13,7 +13,9 @@ from runjournal.agents.claude import INSTALL_HINT
 from runjournal.cli.common import StoreUrl
 from runjournal.cli.terminal import one_line, say
 from runjournal.errors import RunJournalError
+from runjournal.formats.claude import LOGIN_HINT
 from runjournal.home import home_path
+from runjournal.limits import MIB, show_bytes
 from runjournal.stores import SQLiteStore, store_from_url
 
 _UTILITIES = ("sh", "awk", "base64", "cat", "date", "grep", "ln", "ls", "readlink", "sed", "sleep", "xargs")
@@ -23,10 +25,12 @@ async def doctor(*, store: StoreUrl = None) -> int:
     """Check the installation, and say which login an agent would use. Exits 1 if no run could work."""
     lacking = [name for name in _UTILITIES if not shutil.which(name)]
     store_works, store_state = await _store(store)
+    home = home_path()
+    free = shutil.disk_usage(next(folder for folder in [home, *home.parents] if folder.exists())).free
     git = _output("git", "--version") or "not installed; runs will have no patch"
     lines = {
         "runjournal": f"{version('runjournal')} on Python {platform.python_version()}, {platform.system()}",
-        "state": str(home_path()),
+        "state": f"{home}, with {show_bytes(free)} free",
         "store": store_state,
         "shell": f"missing: {', '.join(lacking)}" if lacking else "sh and its utilities are there",
         "git": git,
@@ -37,7 +41,7 @@ async def doctor(*, store: StoreUrl = None) -> int:
     else:
         lines["claude"] = f"not installed. {INSTALL_HINT}"
     say("\n".join(f"{name:<11} {one_line(value, 300)}" for name, value in lines.items()))
-    return 0 if store_works and not lacking else 1
+    return 0 if store_works and not lacking and free >= MIB else 1
 
 
 async def _store(url: str | None) -> tuple[bool, str]:
@@ -66,7 +70,7 @@ def _claude_login(claude: str) -> str:
     except (ValueError, AttributeError):
         return "unknown: `claude auth status` gave no answer"
     if not status.get("loggedIn"):
-        return "none. Run `claude auth login`, or set ANTHROPIC_API_KEY"
+        return f"none. {LOGIN_HINT}"
     if source:
         return f"an API key, from {source}"
     return f"{method}" + ("" if provider in (None, "firstParty") else f", through {provider}")

@@ -13,6 +13,7 @@ from runjournal.errors import InvalidRequest, RunActive, RunJournalError
 from runjournal.host import RunInfo
 
 _TABLE_ROWS = 50
+_TEXT_LINES = 40
 _PAGE = 1000
 
 
@@ -40,7 +41,7 @@ async def ls(
                 break
             listed, last = listed + size, page[-1]
     if not json:
-        say(_table(rows) if rows else "No runs yet. Try: runjournal demo")
+        say(_table(rows) if rows else "No runs.")
     if limit is None and len(rows) == _TABLE_ROWS:
         complain(f"these are the newest {_TABLE_ROWS}; --limit 0 lists all")
 
@@ -55,19 +56,29 @@ def _table(infos: list[RunInfo]) -> str:
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
-async def show(run_id: RunId, /, *, json: Json = False, store: StoreUrl = None) -> None:
+async def show(
+    run_id: RunId,
+    /,
+    *,
+    transcript: Annotated[bool, Parameter(help="All its messages, which outlive `prune`.")] = False,
+    json: Json = False,
+    store: StoreUrl = None,
+) -> None:
     """Show a run's status, outcome and last message."""
     async with brief_host(store) as host:
         run = await host.get(run_id)
         info, text = await run.refresh(), await run.text()
+        messages = await run.transcript() if transcript else []
     if json:
-        return say_json({**msgspec.structs.asdict(info), "text": text})
+        extra = {"transcript": messages} if transcript else {}
+        return say_json({**msgspec.structs.asdict(info), "text": text, **extra})
     fields = {
         "run": info.id,
         "thread": info.thread_id,
         "status": summary(info),
         "exit code": info.exit_code,
-        info.agent: one_line(info.title, 200),
+        "agent": info.agent,
+        "title": one_line(info.title, 200),
         "workspace": f"{info.workspace} ({info.sandbox})",
         "created": f"{info.created_at.astimezone():%Y-%m-%d %H:%M:%S}",
         "events": f"{info.events}{', pruned' * info.pruned}",
@@ -76,8 +87,12 @@ async def show(run_id: RunId, /, *, json: Json = False, store: StoreUrl = None) 
         "clean-up": f"owed: {info.cleanup_error}" if info.cleanup_error else None,
     }
     say("\n".join(f"{name:<10} {value}" for name, value in fields.items() if value is not None))
-    if text:
-        say("\n" + text.rstrip("\n"))
+    for message in messages:
+        calls = [f"{call.function.name} {call.function.arguments}" for call in message.tool_calls or []]
+        say(f"\n[{message.role}] {''.join(calls) or message.content}")
+    if text and not transcript:
+        lines = text.rstrip("\n").rsplit("\n", _TEXT_LINES)
+        say("\n" + "\n".join(lines if len(lines) <= _TEXT_LINES else ["…", *lines[1:]]))
 
 
 async def diff(run_id: RunId, /, *, store: StoreUrl = None) -> None:

@@ -22,12 +22,18 @@ async def cancel(run_id: RunId, /, *, store: StoreUrl = None) -> int:
 
 
 async def rm(
-    run_ids: Annotated[list[str], Parameter(name="RUN", help="The runs' ids.")], /, *, store: StoreUrl = None
+    run_ids: Annotated[list[str], Parameter(name="RUN", help="The runs' ids.")],
+    /,
+    *,
+    force: Annotated[
+        bool, Parameter(help="Also a run that is live, has a backlog or is out of reach.")
+    ] = False,
+    store: StoreUrl = None,
 ) -> None:
     """Remove ended runs with their events, patches and kept journals. A local workspace stays."""
     async with brief_host(store) as host:
         for run in [await host.get(run_id) for run_id in dict.fromkeys(run_ids)]:
-            await run.remove()
+            await run.remove(force=force)
             say(f"{run.id}: removed")
 
 

@@ -1,17 +1,19 @@
 """Turns events into text for people. What the agent says goes to stdout, and all else to stderr."""
 
 import os
+import stat
 import time
 from collections.abc import Iterable
 from contextlib import suppress
 
 import msgspec
-from rich.cells import set_cell_size
+from rich.cells import cell_len, set_cell_size
 from rich.style import Style
 
 from runjournal import events as ev
-from runjournal.cli.common import show_duration
+from runjournal.cli.common import show_duration, summary
 from runjournal.cli.terminal import one_line, plain
+from runjournal.host import RunInfo
 
 STDOUT, STDERR = 1, 2
 
@@ -27,14 +29,20 @@ class Renderer:
     """Collects output until `take`. With `verbatim`, stdout gets nothing but the text of messages."""
 
     def __init__(self, *, verbatim: bool) -> None:
-        self.showed_stderr = False
+        self._showed_stderr = False
+        self._last_error = ""
+        self._unknown_lines = 0
+        # Notes that would have split a sentence.
+        self._put_off: list[tuple[str, str]] = []
         self._verbatim = verbatim
-        self._live = os.isatty(STDERR) and os.environ.get("TERM") != "dumb"
-        self._coloured = self._live and not os.environ.get("NO_COLOR")
+        terminal = os.isatty(STDERR) and os.environ.get("TERM") != "dumb"
+        self._coloured = terminal and not os.environ.get("NO_COLOR")
+        # Whatever reads a pipe, such as a pager, may be drawing on the same screen.
+        self._live = terminal and not stat.S_ISFIFO(os.fstat(STDOUT).st_mode)
         self._one_screen = os.path.sameopenfile(STDOUT, STDERR) or (os.isatty(STDOUT) and os.isatty(STDERR))
         self._pieces: list[tuple[int, list[str]]] = []
         self._mid_line = {STDOUT: False, STDERR: False}
-        self._status_shown = False
+        self._status_shown = self._cancelling = False
         self._activity = "working"
         self._began = time.monotonic()
         self._calls: dict[str, tuple[str, str]] = {}
@@ -65,20 +73,39 @@ class Renderer:
         text = plain(text)
         self._put(STDERR, f"{Style.parse(style).render(text) if self._coloured else text}\n")
 
-    def status(self, activity: str | None = None) -> None:
+    def status(self, *, cancelling: bool) -> None:
         """Draw the live line, unless it would land in the middle of a sentence."""
-        self._activity = activity or self._activity
-        if self._live and not self._mid_line[STDERR] and not (self._one_screen and self._mid_line[STDOUT]):
+        if cancelling and not self._cancelling:
+            self._cancelling = True
+            self.note("cancelling; what the agent has already written is still shown", "yellow")
+        mid_line = self._mid_line[STDERR] or (self._one_screen and self._mid_line[STDOUT])
+        if self._live and not mid_line and not _in_background():
             elapsed_s = time.monotonic() - self._began
             spinner = _SPINNER[int(elapsed_s * 8) % len(_SPINNER)]
-            line = f"{spinner} {self._activity} · {show_duration(elapsed_s)}"
-            with suppress(OSError):
-                line = set_cell_size(line, (os.get_terminal_size(STDERR).columns or 80) - 1).rstrip()
-            self._pieces.append((STDERR, [_ERASE_LINE, Style(dim=self._coloured).render(line)]))
+            line = f"{spinner} {'cancelling' if cancelling else self._activity} · {show_duration(elapsed_s)}"
+            self._pieces.append((STDERR, [_ERASE_LINE, Style(dim=self._coloured).render(_clip(line))]))
             self._status_shown = True
 
+    def ending(self, info: RunInfo) -> None:
+        if self._unknown_lines:
+            self.note(f"lines not understood as {info.format}: {self._unknown_lines}; --json shows them")
+        if info.error and info.error.message != self._last_error:
+            # The rest of the message is the end of stderr.
+            message = info.error.message
+            self.note(message.partition("\n")[0] if self._showed_stderr else message, "red")
+        mark, style = {"completed": ("✓", "green"), "failed": ("✗", "red")}.get(info.status, ("■", "yellow"))
+        self.note(f"{mark} {summary(info)} · run {info.id}", style)
+
+    def _brief(self, event: ev.BaseEvent, mark: str, text: str, style: str, end: str = "") -> None:
+        """One line about something that the agent or a sub-agent did."""
+        nested = getattr(event, "subagent_run_id", None) is not None
+        line = _clip(f"{'  ' * nested}{mark} {one_line(text, _WIDTH)}", end)
+        if nested and self._one_screen and self._mid_line[STDOUT] and len(self._put_off) < 100:
+            self._put_off.append((line, style))
+        else:
+            self.note(line, style)
+
     def _event(self, event: ev.Event) -> None:
-        indent = "  " if isinstance(event, ev.OwnedEvent) and event.subagent_run_id else ""
         match event:
             case ev.TextMessageContent() | ev.ReasoningMessageContent():
                 self._asides[event.message_id] = (self._asides.get(event.message_id, "") + event.delta)[:1000]
@@ -87,9 +114,11 @@ class Renderer:
             case ev.TextMessageEnd() | ev.ReasoningMessageEnd():
                 self._activity = "working"
                 if aside := self._asides.pop(event.message_id, ""):
-                    self.note(f"{indent}… {one_line(aside, _WIDTH)}", "dim italic")
+                    self._brief(event, "…", aside, "dim italic")
                 elif not self._verbatim:
                     self._end_line(STDOUT)
+                    while self._put_off:
+                        self.note(*self._put_off.pop(0))
             case ev.ToolCallStart():
                 self._calls[event.tool_call_id] = event.tool_call_name, ""
                 self._activity = one_line(event.tool_call_name, 40)
@@ -98,21 +127,20 @@ class Renderer:
                 self._calls[event.tool_call_id] = name, (args + event.delta)[:_ARGS_CHARS]
             case ev.ToolCallEnd():
                 name, args = self._calls.pop(event.tool_call_id, ("tool", ""))
-                self.note(f"{indent}● {one_line(f'{name} {_gist(args)}', _WIDTH)}", "cyan")
+                self._brief(event, "●", f"{name} {_gist(args)}", "cyan")
             case ev.ToolCallResult():
                 self._activity = "working"
-                content = event.content.strip() if isinstance(event.content, str) else "[media]"
+                content = event.content if isinstance(event.content, str) else "[media]"
+                content = content.removeprefix("<tool_use_error>").removesuffix("</tool_use_error>").strip()
                 more = content.count("\n")
-                line = one_line(content.partition("\n")[0], _WIDTH) + (f" (+{more} lines)" if more else "")
-                self.note(
-                    f"{indent}  {'✗' if event.failed else '↳'} {line}", "red" if event.failed else "dim"
-                )
+                mark, style = ("  ✗", "red") if event.failed else ("  ↳", "dim")
+                self._brief(event, mark, content.partition("\n")[0], style, f" (+{more})" if more else "")
             case ev.SubagentStarted():
-                self.note(
-                    f"  ▸ {one_line(f'{event.name}: {event.description or event.name}', _WIDTH)}", "magenta"
-                )
+                self._brief(event, "▸", f"{event.name}: {event.description or event.name}", "magenta")
             case ev.SubagentError():
-                self.note(f"  ✗ {one_line(event.message, _WIDTH)}", "red")
+                self._brief(event, "✗", event.message, "red")
+            case ev.Raw():
+                self._unknown_lines += 1
             case ev.Custom(value=dict(value)):
                 self._custom(event.name, value)
             case ev.RunFinished() if event.result is not None:
@@ -123,12 +151,13 @@ class Renderer:
         text = str(value.get("text") or "")
         match name:
             case "agent.stderr":
-                self.showed_stderr = True
+                self._showed_stderr = True
                 self._put(STDERR, "\n" * (self._one_screen and self._mid_line[STDOUT]) + plain(text))
                 self._mid_line[STDOUT] &= not self._one_screen
             case "agent.output":
                 self.note(text, "none")
             case "agent.error":
+                self._last_error = text
                 self.note(f"! {one_line(text, 300)}", "yellow")
             case "agent.retry":
                 cause = " ".join(str(value[key]) for key in ("status", "error") if value.get(key))
@@ -137,7 +166,7 @@ class Renderer:
                 self.note("↻ that answer was cut off, and does not count", "yellow")
             case "permission.denied":
                 self.note(
-                    f"! {value.get('tool')} was denied: it needs approval, and this run cannot ask for it."
+                    f"! {value.get('tool')} was denied: it needs approval, which this run cannot give."
                     " Use --permissions allow, or allow it in the agent's own settings.",
                     "yellow",
                 )
@@ -160,6 +189,22 @@ class Renderer:
             self._pieces.append((fd, []))
         self._pieces[-1][1].append(text)
         self._mid_line[fd] = not text.endswith("\n")
+
+
+def _in_background() -> bool:
+    try:
+        return os.tcgetpgrp(STDERR) != os.getpgrp()
+    except OSError:
+        # It is not this process's controlling terminal, so there is no job control.
+        return False
+
+
+def _clip(line: str, end: str = "") -> str:
+    with suppress(OSError):
+        room = (os.get_terminal_size(STDERR).columns or 80) - 1 - len(end)
+        if cell_len(line) > room:
+            line = set_cell_size(line, max(room - 1, 1)) + "…"
+    return line + end
 
 
 def _gist(args: str) -> str:

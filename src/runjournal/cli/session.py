@@ -10,8 +10,12 @@ from contextlib import suppress
 
 from runjournal.cli.common import Troubles, command_line
 from runjournal.cli.terminal import complain, write
-from runjournal.errors import StoreError, StoreLocked
+from runjournal.errors import NoHost, StoreError, StoreLocked
 from runjournal.host import Host, Run
+
+
+class _StdoutFailed(OSError):
+    pass
 
 
 class Session:
@@ -39,17 +43,15 @@ class Session:
         async with self.host:
             task = asyncio.ensure_future(work())
             await asyncio.wait([task, self._leave], return_when=asyncio.FIRST_COMPLETED)
-            if task.done() and not isinstance(task.exception(), BrokenPipeError):
+            if task.done() and not isinstance(task.exception(), _StdoutFailed):
                 return task.result()
             task.cancel()
             await asyncio.wait([task])
-            self._let_go(128 + signal.SIGPIPE)
         self.before_leaving()
         if self.run and not self.run.info.ended_at and self.store != "memory:":
             after = ("--after", self.last_event_id) if self.last_event_id else ()
-            complain(
-                f"the run goes on. Watch it with: {command_line('attach', self.run.id, self.store, *after)}"
-            )
+            state = "the cancel is recorded" if self.run.status == "cancelling" else "the run goes on"
+            complain(f"{state}. Watch it with: {command_line('attach', self.run.id, self.store, *after)}")
         # The writer may be stuck in a full pipe.
         os._exit(self._leave.result())
 
@@ -58,8 +60,15 @@ class Session:
             for fd, data in pieces:
                 write(fd, data)
 
-        if pieces:
-            await asyncio.wrap_future(self._writer.submit(write_all))
+        try:
+            if pieces:
+                await asyncio.wrap_future(self._writer.submit(write_all))
+        except OSError as error:
+            closed = isinstance(error, BrokenPipeError)
+            if not closed:
+                complain(f"cannot write the output: {error.strerror}")
+            self._let_go(128 + signal.SIGPIPE if closed else 1)
+            raise _StdoutFailed from error
 
     def watch_stdout(self) -> None:
         """Notice a reader that has gone even while there is nothing to write."""
@@ -84,6 +93,6 @@ class Session:
 
     def _trouble(self, error: Exception) -> None:
         self._troubles(error)
-        # A lock clears by itself. A full disk or a damaged store needs the user.
-        if isinstance(error, StoreError) and not isinstance(error, StoreLocked):
+        # A lock clears by itself. A full disk, a damaged store or a run out of reach needs the user.
+        if isinstance(error, StoreError | NoHost) and not isinstance(error, StoreLocked):
             self._let_go(1)

@@ -1,8 +1,8 @@
 """Commands that start a run."""
 
 import asyncio
-import os
 import sys
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
@@ -14,9 +14,10 @@ from runjournal.cli.common import Json, StoreUrl, exit_status, parse_duration
 from runjournal.cli.session import Session
 from runjournal.cli.terminal import complain, say
 from runjournal.cli.watching import follow
-from runjournal.errors import InvalidRequest, StoreLocked
+from runjournal.errors import InvalidRequest, StoreLocked, UnknownRun
 from runjournal.host import Host, Run
 from runjournal.limits import PROMPT_BYTES
+from runjournal.stores import store_from_url
 
 
 @Parameter(name="*")
@@ -100,6 +101,8 @@ def _decode_prompt(data: bytes) -> str:
 async def _start(prompt: str | bytes, agent: Agent, options: Options) -> int:
     timeout = parse_duration("--timeout", options.timeout)
     idle_timeout = parse_duration("--idle-timeout", options.idle_timeout)
+    if options.detach and not store_from_url(options.store).durable:
+        raise InvalidRequest("--detach needs a store that outlives this command")
     session = Session(options.store)
     interrupted = asyncio.Event()
     session.on_interrupt = interrupted.set
@@ -130,6 +133,10 @@ async def _start(prompt: str | bytes, agent: Agent, options: Options) -> int:
             keep_journal=options.keep_journal,
             diff=not options.no_diff,
         )
+        if run.joined:
+            info = run.info
+            began = f"{info.created_at.astimezone():%Y-%m-%d %H:%M} in {info.workspace}"
+            complain(f"joining run {run.id}, which began {began} and is {info.status}; nothing new starts")
         cancel = asyncio.create_task(cancel_when_interrupted(run))
         try:
             return await (_detach(run) if options.detach else follow(session, run, None, json=options.json))
@@ -144,10 +151,13 @@ async def _thread(host: Host, agent: Agent, options: Options) -> str | None:
         return options.thread
     if options.thread is not None:
         raise InvalidRequest("give --thread or --continue, not both")
-    folder = os.path.abspath(options.workspace or ".")
-    for last in await host.runs(workspace=folder, agent=agent.name, limit=1):
+    if options.id is not None:
+        # A repeated command joins its run, although the folder's last thread may have changed.
+        with suppress(UnknownRun):
+            return (await host.get(options.id)).thread_id
+    for last in await host.runs(workspace=options.workspace or ".", agent=agent, limit=1):
         return last.thread_id
-    raise InvalidRequest(f"there is no earlier {agent.name} run in {folder} to continue")
+    raise InvalidRequest(f"there is no earlier {agent.name} run in this folder to continue")
 
 
 async def _detach(run: Run) -> int:

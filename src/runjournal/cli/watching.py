@@ -77,7 +77,7 @@ async def _print_for_people(session: Session, run: Run, after: str | None) -> No
         with suppress(OSError):
             while True:
                 await asyncio.sleep(_STATUS_INTERVAL_S)
-                renderer.status("cancelling" if run.status == "cancelling" else None)
+                renderer.status(cancelling=run.status == "cancelling")
                 await session.write(renderer.take())
 
     def clear_status() -> None:
@@ -97,14 +97,7 @@ async def _print_for_people(session: Session, run: Run, after: str | None) -> No
                 session.last_event_id = f"{run.event_id_prefix}{batch.end - 1}"
     finally:
         status.cancel()
-    info = run.info
-    if info.error:
-        # The rest of the message is the end of stderr.
-        renderer.note(
-            info.error.message.partition("\n")[0] if renderer.showed_stderr else info.error.message, "red"
-        )
-    mark, style = {"completed": ("✓", "green"), "failed": ("✗", "red")}.get(info.status, ("■", "yellow"))
-    renderer.note(f"{mark} {summary(info)} · run {run.id}", style)
+    renderer.ending(run.info)
     if await run.diff():
         renderer.note(f"files changed; see them with: {command_line('diff', run.id, session.store)}")
     await session.write(renderer.take())

@@ -4,7 +4,7 @@ The host starts and ends the run, so the program's RUN_* events become its verdi
 sub-agent ids are replaced, since a program may print the same ones in every run of a thread.
 """
 
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -58,6 +58,12 @@ class AgUiTranslator(JsonTranslator[AgUiState]):
     @property
     def owes_verdict(self) -> bool:
         return self.state.started and self.state.verdict is None
+
+    def misshapen(self, line: dict[str, Any]) -> None:
+        if line.get("type") == "RUN_ERROR":
+            self._verdict(ev.RunError(str(line.get("message") or msgspec.json.encode(line).decode())))
+        elif line.get("type") == "RUN_FINISHED":
+            self._verdict(ev.RunFinished(result=line.get("result")))
 
     def translate(self, line: ev.Event | Chunk) -> None:
         stream = self.stream
@@ -196,14 +202,14 @@ class AgUiTranslator(JsonTranslator[AgUiState]):
             stream.close_subagent(item, result=event.result)
 
     def _verdict(self, event: ev.RunStarted | ev.RunFinished | ev.RunError) -> None:
-        state, mask = self.state, self.stream.masker.value
+        state = self.state
         if isinstance(event, ev.RunStarted):
             state.started, state.verdict = True, None
             return
         if isinstance(event, ev.RunError):
             state.verdict = Verdict(error=self.reason(event.message) or "The program reported an error.")
         else:
-            state.verdict = Verdict(output=mask(event.result), outcome=mask(event.outcome))
+            state.verdict = self.success(event.result, event.outcome)
         if models := (event.usage or [])[:_REMEMBERED_MESSAGES]:
             for model in models:
                 model.provider, model.model = (
@@ -217,6 +223,9 @@ class AgUiTranslator(JsonTranslator[AgUiState]):
 
     def _pass_on(self, event: ev.Event, owner: str | None) -> None:
         known = self.state.messages
+        if self.stream.masker.active:
+            # Masking can spoil a JSON pointer. The line then goes out as RAW.
+            msgspec.convert(event.to_dict(), type(event))
         match event:
             case ev.ActivitySnapshot() | ev.ActivityDelta():
                 event.message_id, owner = self._message(event.message_id, owner)

@@ -4,6 +4,8 @@ With `--include-partial-messages` each block comes twice: as deltas, then whole 
 line. A sub-agent's blocks, and an answer retried without streaming, come only whole.
 """
 
+from typing import Any
+
 import msgspec
 from msgspec import Struct
 
@@ -13,6 +15,8 @@ from runjournal.formats.stream import Item, Kind
 from runjournal.formats.translator import JsonTranslator, State, UnknownShape, Verdict
 from runjournal.limits import OPEN_ITEMS
 from runjournal.records import Usage
+
+LOGIN_HINT = "Run `claude auth login`, or set ANTHROPIC_API_KEY"
 
 _NOISE = frozenset({"status", "thinking_tokens", "task_progress", "task_updated"})
 _MODELS = 16
@@ -46,8 +50,14 @@ class ClaudeTranslator(JsonTranslator[ClaudeState]):
     _hot: tuple[int, Item] | None = None
 
     @property
-    def done(self) -> bool:
-        return not self.state.working and not self.state.background_tasks
+    def final_verdict(self) -> Verdict | None:
+        return None if self.state.working or self.state.background_tasks else self.state.verdict
+
+    def misshapen(self, line: dict[str, Any]) -> None:
+        if line.get("type") == "result":
+            subtype, text = str(line.get("subtype", "success")), str(line.get("result") or "")
+            output = line.get("structured_output")
+            self._result(cl.ResultLine(subtype, bool(line.get("is_error")), text, structured_output=output))
 
     def translate(self, line: cl.Line) -> None:
         if type(line) is cl.StreamLine:
@@ -272,7 +282,7 @@ class ClaudeTranslator(JsonTranslator[ClaudeState]):
 
     def _result(self, line: cl.ResultLine) -> None:
         state = self.state
-        verdict = Verdict(output=self.stream.masker.value(line.structured_output))
+        verdict = self.success(line.structured_output)
         if line.subtype == "error_max_turns":
             verdict.finish_reason = "max-turns"
         elif line.is_error or line.subtype != "success":
@@ -282,6 +292,8 @@ class ClaudeTranslator(JsonTranslator[ClaudeState]):
             state.session_lost = reason.startswith("No conversation found")
             if state.session_lost:
                 reason += ". The thread's next run starts a new conversation."
+            elif reason.startswith("Not logged in"):
+                reason = f"Not logged in. {LOGIN_HINT}"
             verdict.error = self.reason(reason)
         self._end_answer()
         state.verdict, state.working = verdict, False

@@ -77,9 +77,9 @@ def _cut(event: ev.Event, share: float) -> ev.Event:
             return replace(event, content=shorten(event.content))
         case ev.Custom(name="agent.output" | "agent.error", value={"text": str(text), **rest}) if not rest:
             return replace(event, value={"text": shorten(text)})
-        case ev.RunFinished(result=None):
-            return replace(event, outcome=None)
-        case ev.RunFinished() | ev.SubagentFinished():
+        case ev.RunFinished():
+            return replace(event, result=shorten(event.result), outcome=ev.RunOutcome("success"))
+        case ev.SubagentFinished():
             return replace(event, result=shorten(event.result))
         case ev.SubagentError():
             return replace(event, message=shorten(event.message))

@@ -11,7 +11,7 @@ from runjournal.limits import JSON_DEPTH
 
 MASK = "***"
 
-# A piece of a secret this long is masked alone: one line of a key file, or a token cut off by a cancel.
+# A piece of a secret this long is masked alone: one line of a key file, or the opening of a token.
 _TELLING_CHARS = 16
 _FIXED_FIELDS = frozenset({"type", "role", "op", "subtype"})
 
@@ -39,7 +39,8 @@ def _opening(form: str) -> str:
 
 class Masker:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
-        forms = {form for secret in secrets for form in _forms(secret)}
+        self.secrets = list(secrets)
+        forms = {form for secret in self.secrets for form in _forms(secret)}
         self._forms = sorted(forms, key=lambda form: (-len(form), form))
         self._suspect = re.compile("|".join(sorted(set(map(_opening, forms)))) or "(?!)")
         self.active = bool(forms)
@@ -51,8 +52,7 @@ class Masker:
         return self._scan(self._recall(held) + text, more=True)
 
     def flush(self, held: Held | None) -> str:
-        text = self._recall(held)
-        return MASK if len(text) >= _TELLING_CHARS else self.text(text)
+        return self.text(self._recall(held))
 
     def text(self, text: str) -> str:
         return self._scan(text, more=False)[0] if self.active else text
@@ -100,11 +100,24 @@ class Masker:
             start = match.start()
             left = len(text) - start
             at = start + 1
+            longest = 0
             for index, form in enumerate(self._forms):
-                if more and left < len(form) and form.startswith(text[start:]):
+                shared = _shared_length(text, start, form)
+                if more and shared == left < len(form):
                     return "".join(parts) + text[done:start], (index, left)
-                if text.startswith(form, start):
-                    parts += text[done:start], MASK
-                    done = at = start + len(form)
-                    break
+                if shared >= min(len(form), _TELLING_CHARS):
+                    # A line's end stays, where only that line of a secret shows.
+                    longest = max(longest, shared if shared == len(form) else len(form[:shared].rstrip()))
+            if longest:
+                parts += text[done:start], MASK
+                done = at = start + longest
         return "".join(parts) + text[done:], None
+
+
+def _shared_length(text: str, start: int, form: str) -> int:
+    if text.startswith(form, start):
+        return len(form)
+    length, most = 0, len(text) - start
+    while length < most and text[start + length] == form[length]:
+        length += 1
+    return length

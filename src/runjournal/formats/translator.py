@@ -11,7 +11,7 @@ from msgspec import Struct
 from runjournal import events as ev
 from runjournal.formats.masking import Masker
 from runjournal.formats.stream import Stream, StreamState
-from runjournal.limits import REASON_CHARS
+from runjournal.limits import OUTPUT_BYTES, REASON_CHARS, show_bytes
 from runjournal.records import Usage
 
 
@@ -64,9 +64,9 @@ class Translator(ABC, Generic[S]):
         return self.state.verdict is None
 
     @property
-    def done(self) -> bool:
-        """Whether the agent has nothing left to do but exit."""
-        return self.state.verdict is not None
+    def final_verdict(self) -> Verdict | None:
+        """The verdict, once the agent has nothing left to do but exit."""
+        return self.state.verdict
 
     def take(self) -> list[ev.Event]:
         events, self.stream.events = self.stream.events, []
@@ -77,6 +77,13 @@ class Translator(ABC, Generic[S]):
 
     def reason(self, text: str) -> str:
         return self.stream.masker.text(text)[:REASON_CHARS]
+
+    def success(self, output: Any, outcome: ev.RunOutcome | None = None) -> Verdict:
+        """It goes into the run's record, so it is bounded."""
+        verdict = self.stream.masker.value(Verdict(output=output, outcome=outcome))
+        if len(msgspec.json.encode(verdict)) > OUTPUT_BYTES:
+            return Verdict(error=f"the agent's result is larger than {show_bytes(OUTPUT_BYTES)}")
+        return verdict
 
 
 class UnknownShape(Exception):
@@ -98,9 +105,13 @@ class JsonTranslator(Translator[S]):
     def translate(self, line: Any) -> None:
         """Translate what `line_decoder` made of a line."""
 
+    @abstractmethod
+    def misshapen(self, line: dict[str, Any]) -> None:
+        """Take a verdict from a masked line that went out as RAW, so that a bad detail cannot hide one."""
+
     def feed(self, lines: list[bytes]) -> None:
         decode, translate = self.line_decoder.decode, self.translate
-        for line in lines:
+        for line in filter(None, lines):
             try:
                 translate(decode(line))
             except _UNREADABLE:
@@ -120,3 +131,4 @@ class JsonTranslator(Translator[S]):
                 self.stream.custom("agent.output", text=text)
             else:
                 self.stream.events.append(ev.Raw(value))
+                self.misshapen(value)

@@ -1,6 +1,6 @@
 """All that the next driver of a run needs, stored with every commit."""
 
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 from msgspec import Raw, Struct
@@ -12,7 +12,7 @@ from runjournal.records import RunRecord
 VERSION = 1
 
 # Why a host stops an agent.
-Stop = Literal["cancel", "timeout", "idle", "linger", "limit", "lost", "damaged"]
+Stop = Literal["cancel", "timeout", "idle", "linger", "limit", "lost", "damaged", "untranslatable"]
 
 
 class Checkpoint(Struct):
@@ -22,6 +22,8 @@ class Checkpoint(Struct):
     ticket: int | None = None
     launched_at: float | None = None
     offset: int = 0
+    # A checksum of the journal's first bytes and how many they are, to notice that it was overwritten.
+    opening: tuple[int, int] = (0, 0)
     translator: Raw = Raw(b"{}")
     # How long hosts have watched the journal stay quiet.
     quiet_s: float = 0.0
@@ -36,6 +38,11 @@ class Checkpoint(Struct):
         return msgspec.json.decode(record.checkpoint, type=Checkpoint)
 
 
+class _Versions(Struct):
+    version: int
+    format_version: int
+
+
 def can_drive(record: RunRecord) -> bool:
     """False for a run that a newer runjournal started."""
     if record.spec.format not in FORMATS:
@@ -43,13 +50,10 @@ def can_drive(record: RunRecord) -> bool:
     if not record.checkpoint:
         return True
     try:
-        saved = msgspec.json.decode(record.checkpoint, type=dict[str, Any])
+        saved = msgspec.json.decode(record.checkpoint, type=_Versions)
     except ValueError:
         return False
-    return (saved.get("version"), saved.get("format_version")) == (
-        VERSION,
-        translator_for(record.spec.format).version,
-    )
+    return saved.version <= VERSION and saved.format_version <= translator_for(record.spec.format).version
 
 
 def paths_of(record: RunRecord) -> JournalPaths:

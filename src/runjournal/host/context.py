@@ -1,5 +1,6 @@
 """What the parts of one host share."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -18,3 +19,9 @@ class Context:
     on_trouble: Callable[[Exception], None]
     # By run key, for the runs that have viewers here.
     feeds: dict[str, Feed] = field(default_factory=dict)
+
+    def report(self, error: Exception) -> None:
+        try:
+            self.on_trouble(error)
+        except Exception:
+            logging.getLogger("runjournal").exception("on_trouble raised")

@@ -7,8 +7,9 @@ import asyncio
 from contextlib import suppress
 
 from runjournal.errors import SandboxError, SandboxGone, StaleCommit
-from runjournal.host.attempt import Attempt, CaughtUp
+from runjournal.host.attempt import Attempt
 from runjournal.host.checkpoint import can_drive, paths_of
+from runjournal.host.claim import Claim
 from runjournal.host.context import Context
 from runjournal.host.interrupt import Interrupted, Interrupter
 from runjournal.host.request import Private
@@ -21,8 +22,12 @@ _CLEANUP_TIMEOUT_S = 60
 _CLEANUP_RETRY_S = 30
 
 
+class _CaughtUp(Exception):
+    pass
+
+
 class Driver:
-    """A `brief` driver only brings a run up to date, and gives up at the first trouble."""
+    """A `brief` driver only brings a run's record up to date, launches nothing, and releases the run."""
 
     def __init__(
         self,
@@ -38,17 +43,18 @@ class Driver:
         self._sandbox = sandbox
         self._record = record
         self._private = private
+        self._claimed = claimed
         self._brief = brief
-        self.claimed = claimed
+        self._releasing = self._leaving = self._knows_of_cancel = False
         self._interrupter = Interrupter()
-        self._leaving = False
-        self._knows_of_cancel = False
+        # Set once waiting longer would not make the record any truer.
+        self.caught_up = asyncio.Event()
         self.task = asyncio.create_task(self._drive(), name=f"runjournal driver {record.id}")
 
     def notice(self, head: Head) -> None:
         """Tell the driver what the store says of its run."""
         cancelled = head.status == "cancelling" and not self._knows_of_cancel
-        if self.claimed and (cancelled or head.epoch > self._record.epoch):
+        if self._claimed and (cancelled or head.epoch > self._record.epoch):
             self._knows_of_cancel |= cancelled
             self._interrupter.interrupt()
 
@@ -63,16 +69,17 @@ class Driver:
             while True:
                 version = self._record.version
                 try:
-                    return await self._try(reload=reload)
+                    return await (self._release() if self._releasing else self._try(reload=reload))
+                except _CaughtUp:
+                    self._releasing = True
                 except (Interrupted, StaleCommit):
                     pass
                 except Exception as error:
-                    self._context.on_trouble(error)
-                    if self._brief:
-                        return await self._release()
-                    pause_s = (
-                        _RETRY_S[0] if self._record.version != version else min(pause_s * 2, _RETRY_S[1])
-                    )
+                    self._context.report(error)
+                    self._releasing |= self._brief
+                    self.caught_up.set()
+                    moved = self._record.version != version
+                    pause_s = _RETRY_S[0] if moved else min(pause_s * 2, _RETRY_S[1])
                     with suppress(Interrupted):
                         async with self._interrupter.allowed():
                             await asyncio.sleep(pause_s)
@@ -80,11 +87,12 @@ class Driver:
                     return None
                 self._interrupter.pending, reload = False, True
         finally:
+            self.caught_up.set()
             self._context.slots.leave(self._record.key)
 
     async def _try(self, *, reload: bool) -> None:
         context, known = self._context, self._record
-        if not self.claimed and not known.ended:
+        if not self._claimed and not known.ended:
             async with self._interrupter.allowed():
                 record = await context.store.claim(known.key, context.host_id)
         else:
@@ -93,25 +101,26 @@ class Driver:
                 record = None
         if record is None:
             return
-        self._record, self.claimed = record, True
+        self._record, self._claimed = record, True
         self._knows_of_cancel = record.status == "cancelling"
         if not record.ended:
             if not can_drive(record):
-                return await self._release()
-            try:
-                await Attempt(context, self._sandbox, record, self._private, brief=self._brief).run(
-                    self._interrupter
-                )
-            except CaughtUp:
-                return await self._release()
+                raise _CaughtUp
+            await Attempt(
+                Claim(context, record), self._sandbox, self._private, self._interrupter, self._on_caught_up
+            ).run()
         context.slots.leave(record.key)
         await clean_up(context, self._sandbox, record)
 
+    def _on_caught_up(self) -> None:
+        if self._brief:
+            raise _CaughtUp
+        self.caught_up.set()
+
     async def _release(self) -> None:
-        if self.claimed:
-            # If this fails, the claim ends with the host's lease.
-            with suppress(Exception):
-                await self._context.store.release(self._record.key, self._record.epoch)
+        """It is tried until it works: a host that lives on keeps its lease, and with it the claim."""
+        if self._claimed:
+            await self._context.store.release(self._record.key, self._record.epoch)
 
 
 async def clean_up(context: Context, sandbox: Sandbox, record: RunRecord) -> None:

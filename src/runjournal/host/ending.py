@@ -11,6 +11,8 @@ from runjournal.host.checkpoint import Stop
 from runjournal.records import Failure, Outcome, RunRecord
 
 _PREVIEW_BYTES = 256 * limits.KIB
+# Those with the same number on every system.
+_SIGNALS = {1: "SIGHUP", 2: "SIGINT", 6: "SIGABRT", 9: "SIGKILL", 11: "SIGSEGV", 13: "SIGPIPE", 15: "SIGTERM"}
 
 
 class Evidence(Struct, kw_only=True):
@@ -20,6 +22,7 @@ class Evidence(Struct, kw_only=True):
     exit_code: int | None = None
     # Trouble that a host saw for itself.
     failure: Failure | None = None
+    exited_at: int | None = None
     stderr: str = ""
     patch: bytes | None = None
     diff_error: str | None = None
@@ -35,6 +38,7 @@ def conclude(
         usage=translator.state.usage,
         diff_error=found.diff_error,
     )
+    outcome.exited_at = found.exited_at
     # A cancel that comes after the agent has ended by itself changes nothing.
     if found.stop == "cancel" or (record.status == "cancelling" and found.stop == "lost"):
         outcome.status = "cancelled"
@@ -78,12 +82,19 @@ def _failure(record: RunRecord, verdict: Verdict, owes_verdict: bool, found: Evi
                 "agent-lost", f"the agent was killed, or its machine went down, before it ended{stderr}"
             )
         case "damaged":
-            return Failure("journal-damaged", "the journal was deleted or cut short while the run was live")
+            cause = "the journal was deleted, cut short or overwritten (as by `>/dev/stdout`; use `>&1`)"
+            return Failure("journal-damaged", cause)
+        case "untranslatable":
+            return Failure(
+                "journal-damaged", "a line could not be translated, which is a fault in runjournal"
+            )
     if verdict.error is not None:
         return Failure("agent-failed", verdict.error)
     name = "the command" if spec.reports_stderr else spec.agent
     if found.exit_code and found.stop != "linger" and not verdict.finish_reason:
-        return Failure("agent-failed", f"{name} exited with code {found.exit_code}{stderr}")
+        meaning = _SIGNALS.get(found.exit_code - 128)
+        code = f"{found.exit_code} ({meaning})" if meaning else found.exit_code
+        return Failure("agent-failed", f"{name} exited with code {code}{stderr}")
     if owes_verdict:
         return Failure("agent-failed", f"{name} exited without reporting a result{stderr}")
     return None

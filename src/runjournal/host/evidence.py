@@ -1,7 +1,9 @@
-"""Reads what a wrapper leaves beside the journal: the agent's stderr and its patch."""
+"""Reads what a wrapper leaves beside the journal: the agent's stderr, the time of its exit and its patch."""
 
 from runjournal import limits
 from runjournal.formats.masking import Masker
+from runjournal.host.claim import Claim
+from runjournal.host.ending import Evidence
 from runjournal.journal.files import read_file, read_range
 from runjournal.journal.paths import JournalPaths
 from runjournal.sandboxes import Shell
@@ -9,14 +11,25 @@ from runjournal.sandboxes import Shell
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
 
-async def read_stderr(shell: Shell, paths: JournalPaths, masker: Masker) -> str:
+async def gather(shell: Shell, claim: Claim) -> Evidence:
+    paths, masker = claim.paths, claim.translator.stream.masker
+    found = Evidence(stop=claim.checkpoint.stop, exit_code=claim.checkpoint.exit_code)
+    exited_at = (await read_file(shell, f"{paths.base}.exit", 12) or b"").strip()
+    found.exited_at = int(exited_at) if exited_at.isdigit() else None
+    found.stderr = await _stderr(shell, paths, masker)
+    if claim.record.spec.diff:
+        found.patch, found.diff_error = await _patch(shell, paths, masker)
+    return found
+
+
+async def _stderr(shell: Shell, paths: JournalPaths, masker: Masker) -> str:
     size, data = await read_range(shell, paths.stderr, -limits.STDERR_BYTES, limits.STDERR_BYTES) or (0, b"")
     if size > len(data):
         return masker.tail(data.lstrip(_CONTINUATION_BYTES).decode(errors="replace"))
     return masker.text(data.decode(errors="replace"))
 
 
-async def read_patch(shell: Shell, paths: JournalPaths, masker: Masker) -> tuple[bytes | None, str | None]:
+async def _patch(shell: Shell, paths: JournalPaths, masker: Masker) -> tuple[bytes | None, str | None]:
     """The patch, or why there is none."""
     folder, limit = f"{paths.base}.git", limits.PATCH_BYTES
     found = await read_range(shell, f"{folder}/patch", 0, 0)

@@ -6,20 +6,26 @@ import os
 from collections.abc import Callable, Collection
 from contextlib import AsyncExitStack
 from hashlib import sha256
-from typing import Literal, Self, Unpack
+from typing import Literal, Self, Unpack, get_args
 
-from runjournal.agents import ClaudeCode
-from runjournal.errors import HostClosed, InvalidRequest, RunConflict, RunJournalError, ThreadBusy, UnknownRun
+from runjournal.agents import Agent, ClaudeCode
+from runjournal.errors import (
+    HostClosed,
+    InvalidRequest,
+    RunConflict,
+    RunJournalError,
+    StoreUnavailable,
+    ThreadBusy,
+    UnknownRun,
+)
 from runjournal.events import RunStarted
 from runjournal.formats.encoding import encode_batch
-from runjournal.host.checkpoint import paths_of
 from runjournal.host.context import Context
-from runjournal.host.request import Duration, Request, Settings, check_id, checked, seconds
+from runjournal.host.request import Duration, Private, Request, Settings, check_id, checked, seconds
 from runjournal.host.run import Run
 from runjournal.host.scheduler import Scheduler
 from runjournal.host.slots import Slots
-from runjournal.journal.probe import look
-from runjournal.records import RunRecord, Status
+from runjournal.records import RunRecord, Spec, Status
 from runjournal.sandboxes import Local
 from runjournal.stores import Store, store_from_url
 
@@ -120,10 +126,12 @@ class Host:
             if existing := await store.get(owner, run_id):
                 if existing.spec.fingerprint != request.fingerprint:
                     raise RunConflict(run_id)
-                return Run(scheduler, existing)
+                return Run(scheduler, existing, joined=True)
+            # This may refuse the request, so it comes before anything is cancelled.
+            specs = request.specs(previous)
             if previous and not previous.ended:
                 await self._make_way(previous, on_busy)
-            elif await self._create(request, owner, run_id, thread_id, previous):
+            elif await self._create(request, specs, owner, run_id, thread_id, previous):
                 return await self.get(run_id, owner=owner)
 
     async def get(self, run_id: str, *, owner: str = "") -> Run:
@@ -139,40 +147,45 @@ class Host:
         owner: str = "",
         thread_id: str | None = None,
         statuses: Collection[Status] | None = None,
-        workspace: str | None = None,
-        agent: str | None = None,
+        workspace: str | os.PathLike[str] | None = None,
+        agent: Agent | str | None = None,
         before: Run | None = None,
         limit: int = 100,
     ) -> list[Run]:
         """An owner's runs, newest first. Those that ended with no host are given their outcome first."""
-        scheduler, store = self._scheduler, self._store
+        scheduler = self._scheduler
         if thread_id is not None:
             check_id("thread id", thread_id)
-        if not self._adopt:
-            orphans = [record for key in await store.orphans() if (record := await store.load(key))]
-            orphans = [record for record in orphans if record.owner == owner]
-            behind = await asyncio.gather(*map(self._status_is_behind, orphans))
-            await scheduler.catch_up(
-                record for record, is_behind in zip(orphans, behind, strict=True) if is_behind
-            )
-        records = await store.runs(
+        if statuses is not None and not set(statuses) <= set(get_args(Status)):
+            raise InvalidRequest(f"statuses is a list of some of: {', '.join(get_args(Status))}")
+        if limit < 1 or not isinstance(before, Run | None):
+            raise InvalidRequest("limit is at least 1, and before is the last Run of the previous page")
+        await scheduler.catch_up(owner=owner)
+        records = await self._store.runs(
             owner,
             thread_id=thread_id,
             statuses=statuses,
-            workdir=workspace,
-            agent=agent,
-            before=before._record.key if before else None,
+            workdir=None if workspace is None else os.path.abspath(workspace),
+            agent=agent if agent is None or isinstance(agent, str) else agent.name,
+            before=before._record.n if before else None,
             limit=limit,
         )
         return [Run(scheduler, record) for record in records]
 
     async def prune(self, older_than: Duration) -> int:
         """Prune the runs of every owner that ended at least this long ago. Returns how many."""
-        scheduler, count = self._scheduler, 0
-        while records := await self._store.prunable(seconds("older_than", older_than) or 0):
+        scheduler, age_s = self._scheduler, seconds("older_than", older_than) or 0
+        count = after = 0
+        while records := await self._store.prunable(age_s, after):
             for record in records:
-                await Run(scheduler, record).prune()
-            count += len(records)
+                try:
+                    await Run(scheduler, record).prune()
+                    count += 1
+                except StoreUnavailable:
+                    raise
+                except RunJournalError as error:
+                    scheduler.context.report(error)
+            after = records[-1].n
         return count
 
     @property
@@ -190,11 +203,17 @@ class Host:
             raise ThreadBusy(active.thread_id, active.id)
 
     async def _create(
-        self, request: Request, owner: str, run_id: str, thread_id: str, previous: RunRecord | None
+        self,
+        request: Request,
+        specs: tuple[Spec, Private],
+        owner: str,
+        run_id: str,
+        thread_id: str,
+        previous: RunRecord | None,
     ) -> bool:
         scheduler = self._scheduler
         slots, key = scheduler.context.slots, os.urandom(12).hex()
-        spec, private = request.specs(previous)
+        spec, private = specs
         record = RunRecord(
             key=key,
             owner=owner,
@@ -219,17 +238,6 @@ class Host:
         else:
             slots.leave(key)
         return created
-
-    async def _status_is_behind(self, orphan: RunRecord) -> bool:
-        """False for an agent that is still at work, whose backlog a listing need not wait for."""
-        sandbox = self._scheduler.sandbox_for(orphan)
-        if sandbox is None or orphan.status != "running":
-            return sandbox is not None and orphan.status != "queued"
-        try:
-            sighting = await look(await sandbox.connect(orphan.spec.place, create=False), paths_of(orphan))
-        except RunJournalError:
-            return True
-        return sighting.wrapper != "alive" or sighting.exited
 
     async def _cancel_all(self) -> None:
         """No host can take over from a store that ends with this one, so its agents must not work on."""

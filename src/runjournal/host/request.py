@@ -83,6 +83,10 @@ def checked(settings: Settings) -> Settings:
         raise TypeError(f"unknown setting {min(unknown)!r}")
     given: Settings = {name: value for name, value in settings.items() if value is not None}  # type: ignore[assignment]
     given["env"], given["secrets"] = _variables(given.get("env")), _variables(given.get("secrets"))
+    if not hasattr(given.get("agent", Agent), "launch") or not hasattr(
+        given.get("sandbox", Sandbox), "place"
+    ):
+        raise InvalidRequest("agent and sandbox take objects, such as ClaudeCode() and Local()")
     seconds("timeout", given.get("timeout"))
     seconds("idle_timeout", given.get("idle_timeout"))
     return given
@@ -96,7 +100,9 @@ def _variables(given: Variables | None) -> dict[str, str | None]:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             # What follows "=" may be a secret.
             shown = name.partition("=")
-            raise InvalidRequest(f"{shown[0] + shown[1]!r:.80} is not the name of an environment variable")
+            raise InvalidRequest(
+                f"{shown[0] + shown[1]!r:.80} is not the name of a variable; give NAME alone"
+            )
         if value is not None:
             _check_text(f"the value of {name}", value)
     return variables
@@ -197,6 +203,7 @@ class Request:
             env=stored_env,
             env_names=list(named),
             secrets=self._sources,
+            withheld=[name for name in launch.secrets if name not in self._secrets],
             masked=(argv, stored_env, self.stored_prompt) != (launch.argv, env, self._prompt),
             reports_stderr=launch.reports_stderr,
             install_hint=launch.install_hint,

@@ -2,22 +2,24 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from runjournal.errors import EventsPruned, HostClosed, RunActive, UnknownRun
+from runjournal.errors import EventsPruned, HostClosed, RunActive, SandboxGone, UnknownRun
 from runjournal.events import Event, Message
 from runjournal.formats.encoding import decode_batch
 from runjournal.host.checkpoint import paths_of
 from runjournal.host.driver import remove_files
 from runjournal.host.scheduler import Scheduler
 from runjournal.host.verify import Verified, verify
+from runjournal.journal import wrapper
 from runjournal.journal.paths import JournalPaths
 from runjournal.records import Batch, Failure, Outcome, RunRecord, Status, Usage
+from runjournal.sandboxes.abandoned import Abandoned
 from runjournal.stores import Store
 from runjournal.transcript import Transcript, last_answer
 
@@ -61,11 +63,13 @@ class Result(RunInfo, frozen=True, kw_only=True):
 class Run:
     """`status` and `info` are as last read; `refresh` reads them again."""
 
-    def __init__(self, scheduler: Scheduler, record: RunRecord) -> None:
+    def __init__(self, scheduler: Scheduler, record: RunRecord, *, joined: bool = False) -> None:
         self._scheduler = scheduler
         self._record = record
         self.id = record.id
         self.thread_id = record.thread_id
+        # `Host.start` found that the run already existed.
+        self.joined = joined
 
     def __repr__(self) -> str:
         return f"<Run {self.id!r} {self.status}>"
@@ -78,6 +82,10 @@ class Run:
     def info(self) -> RunInfo:
         record = self._record
         outcome = record.outcome or Outcome(status=record.status)
+        told = msgspec.structs.asdict(outcome)
+        ended_at, exited_at = record.ended_at, told.pop("exited_at")
+        if ended_at and exited_at and record.created_at - 1 < exited_at < ended_at - 2:
+            ended_at = max(exited_at + 0.5, record.created_at)
         return RunInfo(
             id=record.id,
             thread_id=record.thread_id,
@@ -87,13 +95,13 @@ class Run:
             sandbox=record.spec.place.kind,
             workspace=record.spec.place.workdir,
             created_at=datetime.fromtimestamp(record.created_at, UTC),
-            ended_at=datetime.fromtimestamp(record.ended_at, UTC) if record.ended_at else None,
+            ended_at=datetime.fromtimestamp(ended_at, UTC) if ended_at else None,
             epoch=record.epoch,
             events=record.events,
             cleanup_owed=record.cleanup_owed,
             cleanup_error=record.cleanup_error,
             pruned=record.pruned,
-            **msgspec.structs.asdict(outcome),
+            **told,
         )
 
     def journal(self) -> JournalPaths:
@@ -102,7 +110,7 @@ class Run:
 
     async def refresh(self) -> RunInfo:
         """Read the run again. If it has no host, first commit what it has written, and its end."""
-        await self._scheduler.catch_up([await self._load()])
+        await self._scheduler.catch_up((await self._load()).key)
         await self._load()
         return self.info
 
@@ -190,9 +198,14 @@ class Run:
         if not record.pruned:
             await self._store.prune(record.key, msgspec.json.encode(await self._fold(Transcript(), 0)))
 
-    async def remove(self) -> None:
-        """Remove all of an ended run."""
-        await self._store.delete((await self._remove_files()).key)
+    async def remove(self, *, force: bool = False) -> None:
+        """Remove all of an ended run.
+
+        `force` first stops a live one and drops what is unread, and forgets one that is out of reach.
+        """
+        if force:
+            await self._abandon()
+        await self._store.delete((await self._remove_files(force=force)).key)
 
     @property
     def _store(self) -> Store:
@@ -223,13 +236,28 @@ class Run:
             await asyncio.sleep(0)
         return transcript.messages()
 
-    async def _remove_files(self) -> RunRecord:
+    async def _abandon(self) -> None:
+        record, scheduler = await self._load(), self._scheduler
+        if record.ended:
+            return
+        await self._store.request_cancel(record.key)
+        if sandbox := scheduler.sandbox_for(record):
+            # With the journal gone, whichever host drives the run has nothing left to read.
+            with suppress(SandboxGone):
+                shell = await sandbox.connect(record.spec.place, create=False)
+                await wrapper.stop(shell, self.journal())
+                await wrapper.remove(shell, self.journal())
+        else:
+            scheduler.drive(Abandoned(), record)
+        await self.cancel()
+
+    async def _remove_files(self, *, force: bool = False) -> RunRecord:
         await self.refresh()
         record, scheduler = self._record, self._scheduler
         if not record.ended:
             raise RunActive(self.id)
         # The record is all that knows of these files, so they go first.
-        sandbox = scheduler.reach(record) if record.cleanup_owed else scheduler.sandbox_for(record)
-        if sandbox:
+        has_files = record.cleanup_owed or (record.spec.keep_journal and not record.pruned)
+        if sandbox := (scheduler.reach(record) if has_files and not force else scheduler.sandbox_for(record)):
             await remove_files(scheduler.context, sandbox, record, everything=True)
         return record

@@ -2,15 +2,24 @@
 
 import asyncio
 import time
+from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager
 
-from runjournal.errors import HostClosed, SandboxUnreachable
-from runjournal.host.checkpoint import can_drive
+from runjournal.errors import (
+    HostClosed,
+    NoHost,
+    SandboxError,
+    SandboxUnreachable,
+    StoreError,
+    StoreUnavailable,
+)
+from runjournal.host.checkpoint import can_drive, paths_of
 from runjournal.host.context import Context
 from runjournal.host.driver import Driver
 from runjournal.host.feed import Feed
 from runjournal.host.request import Private
+from runjournal.journal.probe import look
 from runjournal.records import RunRecord
 from runjournal.sandboxes import Sandbox
 
@@ -26,6 +35,8 @@ class Scheduler:
         self.drivers: dict[str, Driver] = {}
         self.is_open = False
         self._sandboxes = sandboxes
+        # Those that were given for one run, so that it can be reached again after its driver has gone.
+        self._lent_sandboxes: deque[Sandbox] = deque(maxlen=256)
         self._adopts = adopt
         self._lease_s = lease_s
         self._beyond_reach: set[str] = set()
@@ -55,7 +66,8 @@ class Scheduler:
             await self.context.store.leave(self.context.host_id)
 
     def sandbox_for(self, record: RunRecord) -> Sandbox | None:
-        return next((sandbox for sandbox in self._sandboxes if sandbox.reaches(record.spec.place)), None)
+        known = (*self._sandboxes, *self._lent_sandboxes)
+        return next((sandbox for sandbox in known if sandbox.reaches(record.spec.place)), None)
 
     def reach(self, record: RunRecord) -> Sandbox:
         if sandbox := self.sandbox_for(record):
@@ -66,24 +78,21 @@ class Scheduler:
 
     def drive(
         self, sandbox: Sandbox, record: RunRecord, private: Private | None = None, **options: bool
-    ) -> Driver:
+    ) -> None:
+        if sandbox not in self._sandboxes and sandbox not in self._lent_sandboxes:
+            self._lent_sandboxes.appendleft(sandbox)
         if record.key not in self.drivers:
             driver = self.drivers[record.key] = Driver(self.context, sandbox, record, private, **options)
             driver.task.add_done_callback(lambda _: self.drivers.pop(record.key))
-        return self.drivers[record.key]
 
-    async def catch_up(self, records: Iterable[RunRecord]) -> None:
-        """Commit what these runs wrote while they had no host, and end those whose agents are gone."""
-        orphans = set(await self.context.store.orphans()) - self.drivers.keys()
-        tasks = [
-            self.drive(sandbox, record, brief=True).task
-            for record in records
-            if record.key in orphans
-            and (sandbox := self.sandbox_for(record))
-            and (record.ended or can_drive(record))
-        ]
-        if tasks:
-            await asyncio.wait(tasks)
+    async def catch_up(self, key: str | None = None, *, owner: str | None = None) -> None:
+        """Make the record of one run true, or the statuses of all of an owner's, where they had no host."""
+        orphans = [orphan for orphan in await self.context.store.orphans() if key in (None, orphan)]
+        await asyncio.gather(
+            *(self._adopt_one(orphan, brief=not self._adopts, owner=owner) for orphan in orphans)
+        )
+        for driver in [driver for driven, driver in self.drivers.items() if key in (None, driven)]:
+            await driver.caught_up.wait()
 
     @asynccontextmanager
     async def watching(self, record: RunRecord) -> AsyncIterator[Feed]:
@@ -122,7 +131,7 @@ class Scheduler:
             try:
                 await work()
             except Exception as error:
-                self.context.on_trouble(error)
+                self.context.report(error)
                 await asyncio.sleep(1)
 
     async def _renew(self) -> None:
@@ -146,21 +155,43 @@ class Scheduler:
             await asyncio.sleep(_TICK_S)
 
     async def _adopt(self) -> None:
-        store = self.context.store
-        orphans = await store.orphans()
+        orphans = await self.context.store.orphans()
         self._beyond_reach.intersection_update(orphans)
         for key in orphans:
-            wanted = self._adopts or key in self.context.feeds
-            if not wanted or key in self.drivers or key in self._beyond_reach:
-                continue
-            if (record := await store.load(key)) is None or not self.is_open:
-                continue
-            if (sandbox := self.sandbox_for(record)) and (record.ended or can_drive(record)):
-                self.drive(sandbox, record)
-                continue
+            if self._adopts or key in self.context.feeds:
+                await self._adopt_one(key)
+
+    async def _adopt_one(self, key: str, *, brief: bool = False, owner: str | None = None) -> None:
+        """With `owner` it is for a listing, which need not read the backlog of an agent that is at work."""
+        if key in self.drivers or key in self._beyond_reach:
+            return
+        try:
+            record = await self.context.store.load(key)
+        except StoreUnavailable:
+            raise
+        except StoreError as error:
+            # One damaged record must not keep the other runs from their host.
+            self._beyond_reach.add(key)
+            return self.context.report(error)
+        if record is None or owner not in (None, record.owner):
+            return
+        sandbox = self.sandbox_for(record)
+        if sandbox is None or not (record.ended or can_drive(record)):
             self._beyond_reach.add(key)
             if key in self.context.feeds and not record.ended:
                 why = "a newer runjournal started it" if sandbox else "its sandbox is out of reach"
-                self.context.on_trouble(
-                    SandboxUnreachable(f"run {record.id!r} has no host, and this one cannot drive it: {why}")
+                self.context.report(
+                    NoHost(f"run {record.id!r} has no host, and this one cannot drive it: {why}")
                 )
+        elif not (brief and owner is not None and await _at_work(sandbox, record)) and self.is_open:
+            self.drive(sandbox, record, brief=brief)
+
+
+async def _at_work(sandbox: Sandbox, record: RunRecord) -> bool:
+    if record.status != "running":
+        return record.status == "queued"
+    try:
+        sighting = await look(await sandbox.connect(record.spec.place, create=False), paths_of(record))
+    except SandboxError:
+        return False
+    return sighting.wrapper == "alive" and not sighting.exited

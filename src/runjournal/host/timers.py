@@ -2,11 +2,13 @@
 
 import time
 
+from runjournal.formats.translator import Verdict
 from runjournal.host.checkpoint import Checkpoint, Stop
 from runjournal.limits import KIB
 from runjournal.records import Spec
 
 LINGER_S = 30.0
+PATCH_S = 20.0
 
 # A look costs a process, so looks thin out as a run goes on, and are rare while its journal flows.
 _FIRST_LOOK_S = 0.5
@@ -26,15 +28,19 @@ class Timers:
         self._checkpoint = checkpoint
         self._looked_at = time.monotonic()
         self._heard_at = self._looked_at - checkpoint.quiet_s
+        self._verdict: Verdict | None = None
         self._done_at: float | None = None
         self._look_every_s = _FIRST_LOOK_S
         self._behind = False
+        self._exit_seen_at: float | None = None
 
-    def read(self, size: int, *, done: bool) -> None:
+    def read(self, size: int, final_verdict: Verdict | None) -> None:
         if size:
             self._heard_at = time.monotonic()
         self._behind = size >= _BACKLOG_BYTES
-        self._done_at = (self._done_at or self._heard_at) if done else None
+        # One read may hold a whole new turn, so it is a new verdict that restarts this clock.
+        if final_verdict is not self._verdict:
+            self._verdict, self._done_at = final_verdict, self._heard_at if final_verdict else None
 
     def looked(self) -> None:
         self._looked_at = time.monotonic()
@@ -49,6 +55,11 @@ class Timers:
         """Whether enough silence has passed that the next host should know of it."""
         limit_s = LINGER_S if self._done_at else self._spec.idle_timeout_s
         return limit_s is not None and self.quiet_s - self._checkpoint.quiet_s >= max(limit_s / 10, 0.25)
+
+    def patch_is_overdue(self) -> bool:
+        """Call when the agent has exited and its wrapper has not."""
+        self._exit_seen_at = self._exit_seen_at or time.monotonic()
+        return time.monotonic() - self._exit_seen_at >= PATCH_S
 
     def should_look(self) -> bool:
         since_s = time.monotonic() - self._looked_at

@@ -46,7 +46,11 @@ def journaled_command(command: str | Sequence[str], paths: JournalPaths) -> str:
 _STAGE = """IFS= read -r _rj_private && IFS= read -r _rj_secrets || exit
 eval "$_rj_private"
 (cd "$_rj_workdir") 2>/dev/null || { echo runjournal:no-workspace; exit; }
-(_rj_enter; eval "set -- $_rj_argv"; command -v -- "$1") >/dev/null || { echo runjournal:no-command; exit; }
+(_rj_enter; eval "set -- $_rj_argv"
+case $1 in
+  */*) [ -e "$1" ] || exit 127; [ -f "$1" ] && [ -x "$1" ] || exit 126 ;;
+  *) command -v -- "$1" >/dev/null || exit 127 ;;
+esac) || { echo runjournal:$?; exit; }
 umask 077
 _rj_said=$({ mkdir -p "$_rj_dir" && cat >"$_rj_stage.stdin" &&
   printf '%s\\n' "$_rj_secrets" >"$_rj_stage.mask" &&
@@ -80,6 +84,7 @@ async def stage(
         workdir=spec.place.workdir,
         mark=_mark(paths),
         grace=STOP_GRACE_S,
+        spare_patch="1",
         timeout=_sleep_time(spec.timeout_s) if spec.timeout_s else "",
         diff="1" if spec.diff else "",
     )
@@ -94,8 +99,11 @@ async def stage(
     answer = await ask(
         shell, text, b"\n".join([private.encode(), msgspec.json.encode([*secrets.values()]), stdin])
     )
-    if answer == b"no-command":
-        raise StartFailed(f"command not found: {spec.argv[0]}. {spec.install_hint}".rstrip(". "), 127)
+    if answer == b"126":
+        raise StartFailed(f"not an executable file: {spec.argv[0]}", 126)
+    if answer == b"127":
+        hint = "For shell text, use sh -c" if " " in spec.argv[0] else spec.install_hint
+        raise StartFailed(f"command not found: {spec.argv[0]}. {hint}".rstrip(". "), 127)
     if answer == b"no-workspace":
         raise StartFailed(f"the workspace {spec.place.workdir} is not a folder")
     if answer != b"staged":
@@ -157,10 +165,18 @@ async def read_secrets(shell: Shell, paths: JournalPaths, ticket: int) -> list[s
         return None
 
 
-async def stop(shell: Shell, paths: JournalPaths) -> None:
+async def stop(shell: Shell, paths: JournalPaths, *, spare_patch: bool = True) -> None:
     """Returns only once every process that can be traced is confirmed gone."""
     body = '_rj_stop && echo runjournal:stopped || echo "runjournal:$_rj_found"'
-    text = script("process", "stop", body=body, base=paths.base, mark=_mark(paths), grace=STOP_GRACE_S)
+    text = script(
+        "process",
+        "stop",
+        body=body,
+        base=paths.base,
+        mark=_mark(paths),
+        grace=STOP_GRACE_S,
+        spare_patch="1" * spare_patch,
+    )
     answer = await ask(shell, text)
     if answer != b"stopped":
         pids = " ".join(word.partition(":")[0] for word in answer.decode().split() if word != "listed")

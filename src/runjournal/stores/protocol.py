@@ -40,10 +40,10 @@ class Store(Protocol):
         statuses: Collection[Status] | None = None,
         workdir: str | None = None,
         agent: str | None = None,
-        before: str | None = None,
+        before: int | None = None,
         limit: int = 100,
     ) -> list[RunRecord]:
-        """Newest first, of every owner if `owner` is None. `before` is the key that ended the last page."""
+        """Newest first, of every owner if `owner` is None. `before` is the `n` that ended the last page."""
 
     async def heads(self, keys: Collection[str]) -> list[Head]: ...
 
@@ -86,8 +86,8 @@ class Store(Protocol):
 
     async def defer_cleanup(self, key: str, reason: str, delay_s: float) -> None: ...
 
-    async def prunable(self, age_s: float, limit: int = 100) -> list[RunRecord]:
-        """Runs that ended at least `age_s` ago and still have their events."""
+    async def prunable(self, age_s: float, after: int = 0, limit: int = 100) -> list[RunRecord]:
+        """Runs that ended at least `age_s` ago and still have their events, by `n` from `after`."""
 
     async def prune(self, key: str, transcript: bytes) -> None:
         """Put the transcript of an ended run in place of its events. Repeatable."""

@@ -55,7 +55,7 @@ class SQLiteStore:
     async def create(self, record: RunRecord, prompt: bytes, first: Batch) -> bool:
         def work(db: Connection) -> bool:
             row = {name: getattr(record, name) for name in _COLUMNS}
-            row.update(created_at=time.time(), events=first.count, due_at=0)
+            row.update(n=None, created_at=time.time(), events=first.count, due_at=0)
             inserted = db.execute(
                 f"INSERT INTO runs ({', '.join(row)}) VALUES (:{', :'.join(row)}) ON CONFLICT DO NOTHING", row
             )
@@ -86,7 +86,7 @@ class SQLiteStore:
         statuses: Collection[Status] | None = None,
         workdir: str | None = None,
         agent: str | None = None,
-        before: str | None = None,
+        before: int | None = None,
         limit: int = 100,
     ) -> list[RunRecord]:
         filters = {
@@ -95,7 +95,7 @@ class SQLiteStore:
             "status IN (SELECT value FROM json_each(?))": None if statuses is None else _json(statuses),
             "workdir = ?": workdir,
             "agent = ?": agent,
-            f"n < {_RUN}": before,
+            "n < ?": before,
         }
         given = {clause: value for clause, value in filters.items() if value is not None}
         # Within a thread both orders agree, and only this one has an index.
@@ -213,8 +213,9 @@ class SQLiteStore:
             key,
         )
 
-    async def prunable(self, age_s: float, limit: int = 100) -> list[RunRecord]:
-        return await self._records("NOT pruned AND ended_at <= ? LIMIT ?", time.time() - age_s, limit)
+    async def prunable(self, age_s: float, after: int = 0, limit: int = 100) -> list[RunRecord]:
+        where = "NOT pruned AND n > ? AND ended_at <= ? ORDER BY n LIMIT ?"
+        return await self._records(where, after, time.time() - age_s, limit)
 
     async def prune(self, key: str, transcript: bytes) -> None:
         def work(db: Connection) -> None:

@@ -193,6 +193,9 @@ class Database:
             raise StoreUnavailable(f"cannot write to {store}: {error.strerror}") from error
         except msgspec.DecodeError as error:
             raise self.damaged(error) from error
+        except sqlite3.ProgrammingError:
+            # The caller's mistake, and no fault of the file.
+            raise
         except sqlite3.DatabaseError as error:
             match getattr(error, "sqlite_errorcode", 0) & 0xFF:
                 case sqlite3.SQLITE_BUSY | sqlite3.SQLITE_PROTOCOL:

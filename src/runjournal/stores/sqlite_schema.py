@@ -32,7 +32,7 @@ MIGRATIONS: list[list[str]] = [
         )""",
         "CREATE INDEX runs_due ON runs (host, due_at) WHERE due_at IS NOT NULL",
         "CREATE INDEX runs_by_owner ON runs (owner, n)",
-        "CREATE INDEX runs_by_end ON runs (ended_at) WHERE NOT pruned",
+        "CREATE INDEX runs_unpruned ON runs (n) WHERE NOT pruned",
         """CREATE TABLE specs (
             run INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE,
             workdir TEXT NOT NULL,

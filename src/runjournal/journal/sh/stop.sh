@@ -22,7 +22,7 @@ _rj_table() {
       index($0 " ", " " ENVIRON["_rj_mark"] " ") { print $1, "marked" }'
   fi
   # Checked last: a helper that the wrapper started after the agent's exit is then never mistaken.
-  [ ! -e "$_rj_base.exit" ] || echo exited
+  [ -z "$_rj_spare_patch" ] || [ ! -e "$_rj_base.exit" ] || echo exited
 } 2>/dev/null
 
 # Prints pid:start for each process to stop, then "listed" as a witness.
@@ -48,7 +48,12 @@ _rj_trace() {
       } while (grew)
       for (p in parent)
         if ((p in ours) && p != wrapper && state[p] !~ /^[ZX]/ && !below(p, self))
-          if (!(exited && wrapper && below(p, wrapper))) printf "%s ", id[p]
+          if (!(exited && wrapper && below(p, wrapper))) {
+            for (depth = 0; (q = depth ? parent[q] : p) in parent && depth < 1000;) depth++
+            found[depth] = found[depth] id[p] " "
+          }
+      # Parents first: an agent that saw its tool die would call its model again.
+      for (depth = 0; depth <= 1000; depth++) printf "%s", found[depth]
       print "listed"
     }'
 }

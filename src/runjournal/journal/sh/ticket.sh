@@ -19,8 +19,6 @@ exec <"${0%.*}.stdin"
 rm -f "${0%/*}"/*.ticket "${0%/*}"/*.stdin
 _rj_open
 
-_rj_before=
-if [ -n "$_rj_diff" ] && _rj_in_git; then _rj_before=$(_rj_snapshot) || _rj_before=; fi
 if [ -n "$_rj_timeout" ]; then
   # From its first moment, the timer ignores an agent's `kill 0`.
   trap '' $_rj_signals
@@ -28,6 +26,8 @@ if [ -n "$_rj_timeout" ]; then
   _rj_timer_pid=$!
   trap : $_rj_signals
 fi
+_rj_before=
+if [ -n "$_rj_diff" ] && _rj_in_git; then _rj_before=$(_rj_snapshot) || _rj_before=; fi
 if [ -e "$_rj_base.stop" ]; then _rj_code=143; else _rj_run; fi
 
 umask 077

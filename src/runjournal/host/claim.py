@@ -1,0 +1,67 @@
+"""A driver's hold on a run: its record, checkpoint and translator, and the commit that saves them."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import msgspec
+
+from runjournal.formats import translator_for
+from runjournal.formats.translator import Translator
+from runjournal.host.checkpoint import Checkpoint, Stop, paths_of
+from runjournal.host.context import Context
+from runjournal.journal import wrapper
+from runjournal.records import Batch, Commit, Head, Outcome, RunRecord, Status
+from runjournal.sandboxes import Shell
+
+
+class Claim:
+    """It keeps `record` as it commits it. After any error it is in doubt, and must be made anew."""
+
+    translator: Translator[Any]
+
+    def __init__(self, context: Context, record: RunRecord) -> None:
+        self.context = context
+        self.record = record
+        self.paths = paths_of(record)
+        self.checkpoint = Checkpoint.of(record)
+        self.load_translator([])
+
+    def load_translator(self, secrets: Iterable[str]) -> None:
+        """Go back to the state that was last committed."""
+        saved = bytes(self.checkpoint.translator)
+        self.translator = translator_for(self.record.spec.format)(self.record.id, secrets, saved)
+
+    async def stop(self, shell: Shell, why: Stop) -> None:
+        if self.checkpoint.stop != why:
+            # The commit is the fence: a host that has lost the run gets no further.
+            self.checkpoint.stop = why
+            await self.commit()
+        await wrapper.stop(shell, self.paths)
+
+    async def commit(
+        self,
+        batch: Batch | None = None,
+        status: Status | None = None,
+        outcome: Outcome | None = None,
+        patch: bytes | None = None,
+    ) -> None:
+        record, state = self.record, self.translator.state
+        batches = [batch] if batch else []
+        self.checkpoint.translator = msgspec.Raw(b"{}" if outcome else self.translator.save())
+        record.status = await self.context.store.commit(
+            Commit(
+                key=record.key,
+                epoch=record.epoch,
+                version=record.version,
+                status=status or record.status,
+                checkpoint=msgspec.json.encode(self.checkpoint),
+                batches=batches,
+                session=None if state.session_lost else state.session or record.session,
+                outcome=outcome,
+                patch=patch,
+            )
+        )
+        record.version += 1
+        record.events = batch.end if batch else record.events
+        if feed := self.context.feeds.get(record.key):
+            feed.advance(Head(record.key, record.status, record.epoch, record.events), batches)
