@@ -10,6 +10,7 @@ from runjournal.sandboxes import Local
 
 WAYS = {
     "follow": (True, "follow"),
+    "poll": (True, "poll"),
     "follow through the shell": (False, "follow"),
     "poll through the shell": (False, "poll"),
 }

@@ -1,5 +1,6 @@
 """The `runjournal` command."""
 
+import gc
 import os
 import signal
 import sys
@@ -58,6 +59,8 @@ def _fill_closed_streams() -> None:
 
 def main() -> NoReturn:
     _fill_closed_streams()
+    # What was imported stays for good. Without this, each full collection and the exit walk all of it.
+    gc.freeze()
     try:
         status = _app()(exit_on_error=False, print_error=False) or 0
         sys.stdout.flush()

@@ -65,12 +65,12 @@ async def read_range(shell: Shell, path: str, offset: int, limit: int) -> tuple[
             return None
         except OSError as error:
             raise SandboxUnreachable(f"cannot read {path}: {error.strerror}") from error
-    header, _, frame = (
-        await ask(shell, script("size", body=_READ, path=path, offset=offset, limit=limit))
-    ).partition(b"\n")
+    answer = await ask(shell, script("size", body=_READ, path=path, offset=offset, limit=limit))
     try:
+        header = answer[:64].partition(b"\n")[0].rstrip()
         size, count = map(int, header.split())
-        data = binascii.a2b_base64(frame.replace(b"\n", b"").replace(b"\r", b""), strict_mode=True)
+        frame = memoryview(answer.replace(b"\n", b"").replace(b"\r", b""))[len(header) :]
+        data = binascii.a2b_base64(frame, strict_mode=True)
         if len(data) != max(count, 0):
             raise ValueError("the frame is cut off")
     except ValueError as error:

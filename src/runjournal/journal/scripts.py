@@ -34,8 +34,9 @@ async def ask(shell: Shell, text: str, stdin: bytes = b"") -> bytes:
     A provider may add a banner or cut a script short. With no witness there is no answer, never a "no".
     """
     output = await shell.run(text, stdin)
-    _, witness, answer = output.stdout.partition(_WITNESS)
-    if not witness:
+    if (start := output.stdout.find(_WITNESS)) < 0:
         detail = output.stderr.decode(errors="replace").strip()[-300:] or f"exit code {output.exit_code}"
         raise SandboxUnreachable(f"a command in the sandbox gave no answer: {detail}")
-    return answer.strip()
+    # One copy, since an answer can be megabytes long.
+    end = -1 if output.stdout.endswith(b"\n") else None
+    return output.stdout[start + len(_WITNESS) : end].strip()
