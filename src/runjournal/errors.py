@@ -15,6 +15,10 @@ class InvalidRequest(RequestError, ValueError):
     """An id, option or prompt is malformed or past its limit."""
 
 
+class TooLarge(InvalidRequest):
+    """A prompt or a request's body is past its limit."""
+
+
 class InvalidEventId(InvalidRequest):
     """The id names no event of this run."""
 

@@ -31,6 +31,8 @@ class Place(Struct, frozen=True):
     workdir: str
     journal_dir: str
     address: dict[str, str] = {}
+    # The workspace was made for the thread, and goes when the thread does.
+    own: bool = False
 
 
 class Spec(Struct, frozen=True, kw_only=True):
@@ -140,6 +142,13 @@ class Head(Struct, frozen=True):
     events: int
 
 
+class Counts(Struct, frozen=True):
+    """Over all owners."""
+
+    by_status: dict[Status, int]
+    cleanups_owed: int
+
+
 class Batch(Struct, frozen=True):
     """Consecutive events from seq `first`, encoded one JSON object to a line."""
 
@@ -155,6 +164,10 @@ class Batch(Struct, frozen=True):
 
     def lines(self) -> list[bytes]:
         return self.data.split(b"\n")[:-1]
+
+    def framed(self, template: bytes) -> bytes:
+        """Each event put into a template that takes its seq and then its JSON."""
+        return b"".join([template % event for event in enumerate(self.lines(), self.first)])
 
     def since(self, seq: int) -> "Batch":
         if seq <= self.first:

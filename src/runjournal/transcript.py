@@ -59,7 +59,7 @@ class _Entry:
     def finish(self) -> ev.Message:
         if self.message.tool_calls:
             self.message.tool_calls[0].function.arguments = str(self.text)
-        elif self.message.role != "tool":
+        elif self.message.role not in ("tool", "activity"):
             self.message.content = str(self.text)
         return self.message
 
@@ -81,17 +81,28 @@ class Transcript:
                     if entry := latest.get(event.message_id):
                         entry.text.add(event.delta)
                 case ev.TextMessageStart():
-                    self._begin(ev.Message(event.message_id, event.role or "assistant", ""), event)
+                    self._begin(
+                        ev.Message(event.message_id, event.role or "assistant", ""), event.subagent_run_id
+                    )
                 case ev.ReasoningMessageStart():
-                    self._begin(ev.Message(event.message_id, "reasoning", ""), event)
+                    self._begin(ev.Message(event.message_id, "reasoning", ""), event.subagent_run_id)
                 case ev.ToolCallStart():
                     function = ev.FunctionCall(event.tool_call_name, "")
                     call = ev.ToolCall(event.tool_call_id, "function", function)
-                    self._begin(ev.Message(call.id, "assistant", tool_calls=[call]), event)
+                    self._begin(ev.Message(call.id, "assistant", tool_calls=[call]), event.subagent_run_id)
                 case ev.ToolCallArgs() if entry := latest.get(event.tool_call_id):
                     entry.text.add(event.delta)
                 case ev.ToolCallResult():
                     self._add_result(event)
+                case ev.SubagentStarted():
+                    about = {"name": event.name, "description": event.description, "status": "running"}
+                    about["parentToolCallId"] = event.parent_tool_call_id
+                    message = ev.Message(event.subagent_run_id, "activity", about, activity_type="subagent")
+                    self._begin(message, event.parent_subagent_run_id)
+                case ev.SubagentFinished() | ev.SubagentError() if entry := latest.get(event.subagent_run_id):
+                    if isinstance(entry.message.content, dict):
+                        failed = isinstance(event, ev.SubagentError)
+                        entry.message.content["status"] = "error" if failed else "finished"
                 case ev.Custom() if entry := latest.get(_abandoned(event) or ""):
                     entry.abandoned = True
                     if entry.result:
@@ -104,12 +115,12 @@ class Transcript:
         message = ev.Message(event.message_id, "tool", event.content, tool_call_id=event.tool_call_id)
         if event.failed:
             message.error = event.content if isinstance(event.content, str) else "failed"
-        self._begin(message, event)
+        self._begin(message, event.subagent_run_id)
         if call := self._latest.get(event.tool_call_id):
             call.result = self._latest.get(message.id)
 
-    def _begin(self, message: ev.Message, event: ev.OwnedEvent) -> None:
-        message.subagent_run_id = event.subagent_run_id
+    def _begin(self, message: ev.Message, owner: str | None) -> None:
+        message.subagent_run_id = owner
         if self._answer_only:
             if not _is_answer(message):
                 return

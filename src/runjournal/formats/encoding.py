@@ -39,6 +39,11 @@ def _decoder() -> "msgspec.json.Decoder[ev.Event]":
     return msgspec.json.Decoder(ev.Event)
 
 
+def envelope(id_prefix: str) -> bytes:
+    """The template of `{"id": …, "chunk": …}` for `Batch.framed`."""
+    return b'{"id":"%s%%d","chunk":%%s}' % id_prefix.encode()
+
+
 def escape_json(data: bytes) -> bytes:
     """The same JSON, safe for a terminal and for any reader of lines."""
     if data.isascii():

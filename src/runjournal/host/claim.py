@@ -1,5 +1,6 @@
 """A driver's hold on a run: its record, checkpoint and translator, and the commit that saves them."""
 
+import time
 from collections.abc import Iterable
 from typing import Any
 
@@ -48,6 +49,7 @@ class Claim:
         record, state = self.record, self.translator.state
         batches = [batch] if batch else []
         self.checkpoint.translator = msgspec.Raw(b"{}" if outcome else self.translator.save())
+        began = time.perf_counter()
         record.status = await self.context.store.commit(
             Commit(
                 key=record.key,
@@ -65,3 +67,5 @@ class Claim:
         record.events = batch.end if batch else record.events
         if feed := self.context.feeds.get(record.key):
             feed.advance(Head(record.key, record.status, record.epoch, record.events), batches)
+        for observer in self.context.observers:
+            observer.committed(record, batch.count if batch else 0, time.perf_counter() - began, outcome)

@@ -1,10 +1,10 @@
 """What the parts of one host share."""
 
-import logging
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from runjournal.host.feed import Feed
+from runjournal.host.observer import Observer, logger
 from runjournal.host.request import Settings
 from runjournal.host.slots import Slots
 from runjournal.stores import Store
@@ -17,6 +17,9 @@ class Context:
     settings: Settings
     slots: Slots
     on_trouble: Callable[[Exception], None]
+    observers: list[Observer]
+    # By run key: since when, on the monotonic clock, a driver has had output that is not yet committed.
+    behind_since: dict[str, float] = field(default_factory=dict)
     # By run key, for the runs that have viewers here.
     feeds: dict[str, Feed] = field(default_factory=dict)
 
@@ -24,4 +27,4 @@ class Context:
         try:
             self.on_trouble(error)
         except Exception:
-            logging.getLogger("runjournal").exception("on_trouble raised")
+            logger.exception("on_trouble raised")

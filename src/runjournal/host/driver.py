@@ -12,6 +12,7 @@ from runjournal.host.checkpoint import can_drive, paths_of
 from runjournal.host.claim import Claim
 from runjournal.host.context import Context
 from runjournal.host.interrupt import Interrupted, Interrupter
+from runjournal.host.observer import driven_run
 from runjournal.host.request import Private
 from runjournal.journal import wrapper
 from runjournal.records import Head, RunRecord
@@ -65,6 +66,9 @@ class Driver:
 
     async def _drive(self) -> None:
         pause_s, reload = _RETRY_S[0], False
+        driven_run.set(self._record)
+        if self._claimed:
+            self._announce(takeover=False)
         try:
             while True:
                 version = self._record.version
@@ -89,6 +93,9 @@ class Driver:
         finally:
             self.caught_up.set()
             self._context.slots.leave(self._record.key)
+            self._context.behind_since.pop(self._record.key, None)
+            for observer in self._context.observers if self._claimed else ():
+                observer.released(self._record)
 
     async def _try(self, *, reload: bool) -> None:
         context, known = self._context, self._record
@@ -101,7 +108,10 @@ class Driver:
                 record = None
         if record is None:
             return
-        self._record, self._claimed = record, True
+        self._record = record
+        if not self._claimed and not record.ended:
+            self._claimed = True
+            self._announce(takeover=True)
         self._knows_of_cancel = record.status == "cancelling"
         if not record.ended:
             if not can_drive(record):
@@ -111,6 +121,10 @@ class Driver:
             ).run()
         context.slots.leave(record.key)
         await clean_up(context, self._sandbox, record)
+
+    def _announce(self, *, takeover: bool) -> None:
+        for observer in self._context.observers:
+            observer.claimed(self._record, takeover=takeover)
 
     def _on_caught_up(self) -> None:
         if self._brief:
@@ -145,6 +159,5 @@ async def remove_files(context: Context, sandbox: Sandbox, record: RunRecord, *,
             )
             latest = await context.store.runs(record.owner, thread_id=record.thread_id, limit=2)
             if all(run.ended for run in latest):
-                await sandbox.release(
-                    place, destroy=everything and [run.key for run in latest] == [record.key]
-                )
+                unused = all(run.pruned or run.key == record.key for run in latest)
+                await sandbox.release(place, destroy=everything and unused)

@@ -82,6 +82,8 @@ class Follower:
 
     async def _take(self, data: bytes) -> None:
         claim, checkpoint = self._claim, self._claim.checkpoint
+        if data:
+            claim.context.behind_since.setdefault(claim.record.key, time.monotonic())
         if data and not self._splitter.position and not checkpoint.opening[1]:
             checkpoint.opening = self._checksum(data[:_OPENING_BYTES])
         for block in self._splitter.feed(data):
@@ -98,6 +100,8 @@ class Follower:
             # Lines that give no event can be read again.
             await (claim.commit(batch) if batch.count else asyncio.sleep(0))
         self._timers.read(len(data), claim.translator.final_verdict)
+        if not self._timers.behind:
+            claim.context.behind_since.pop(claim.record.key, None)
         if not data and self._timers.unsaved:
             checkpoint.quiet_s = self._timers.quiet_s
             await claim.commit()

@@ -1,12 +1,14 @@
 """The entry point of the library."""
 
 import asyncio
-import logging
 import os
+import time
 from collections.abc import Callable, Collection
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from hashlib import sha256
 from typing import Literal, Self, Unpack, get_args
+
+from msgspec import Struct
 
 from runjournal.agents import Agent, ClaudeCode
 from runjournal.errors import (
@@ -21,6 +23,7 @@ from runjournal.errors import (
 from runjournal.events import RunStarted
 from runjournal.formats.encoding import encode_batch
 from runjournal.host.context import Context
+from runjournal.host.observer import LogObserver, Observer, log_trouble
 from runjournal.host.request import Duration, Private, Request, Settings, check_id, checked, seconds
 from runjournal.host.run import Run
 from runjournal.host.scheduler import Scheduler
@@ -29,11 +32,19 @@ from runjournal.records import RunRecord, Spec, Status
 from runjournal.sandboxes import Local
 from runjournal.stores import Store, store_from_url
 
-logger = logging.getLogger("runjournal")
+# A thread's next run waits this long for a cancel that is under way, as after a user's Stop.
+_CANCEL_WAIT_S = 10
 
 
-def _log_trouble(error: Exception) -> None:
-    logger.warning("%s", error, exc_info=None if isinstance(error, RunJournalError) else error)
+class Stats(Struct, frozen=True, kw_only=True):
+    """The first two are of the whole store, and the rest of this host."""
+
+    runs: dict[Status, int]
+    cleanups_owed: int
+    driving: int
+    viewers: int
+    # For how long the run that is furthest behind has had output that is not yet committed.
+    lag_s: float
 
 
 class Host:
@@ -51,7 +62,7 @@ class Host:
         max_running: int | None = None,
         adopt: bool = True,
         lease: Duration = 5.0,
-        on_trouble: Callable[[Exception], None] = _log_trouble,
+        on_trouble: Callable[[Exception], None] = log_trouble,
         **settings: Unpack[Settings],
     ) -> None:
         if max_running is not None and max_running < 1:
@@ -63,13 +74,12 @@ class Host:
         self._store = (
             store_from_url(store) if store is None or isinstance(store, str | os.PathLike) else store
         )
-        self._settings: Settings = {"agent": ClaudeCode(), "sandbox": Local(), **checked(settings)}
-        self._max_running, self._adopt, self._lease_s, self._on_trouble = (
-            max_running,
-            adopt,
-            lease_s,
-            on_trouble,
-        )
+        self.settings: Settings = {"agent": ClaudeCode(), "sandbox": Local(), **checked(settings)}
+        self.observers: list[Observer] = [LogObserver()]
+        self._max_running = max_running
+        self._adopt = adopt
+        self._lease_s = lease_s
+        self._on_trouble = on_trouble
         self._opened: Scheduler | None = None
         self._exit = AsyncExitStack()
 
@@ -77,9 +87,14 @@ class Host:
         if self._opened:
             raise InvalidRequest("this host is already open")
         context = Context(
-            os.urandom(8).hex(), self._store, self._settings, Slots(self._max_running), self._on_trouble
+            os.urandom(8).hex(),
+            self._store,
+            self.settings,
+            Slots(self._max_running),
+            self._on_trouble,
+            self.observers,
         )
-        sandbox = self._settings["sandbox"]
+        sandbox = self.settings["sandbox"]
         assert sandbox
         scheduler = Scheduler(context, [sandbox, Local()], adopt=self._adopt, lease_s=self._lease_s)
         async with AsyncExitStack() as stack:
@@ -120,7 +135,7 @@ class Host:
             check_id("owner", owner)
         if on_busy not in ("error", "cancel"):
             raise InvalidRequest(f"on_busy is 'error' or 'cancel', not {on_busy!r}")
-        request = Request(prompt, thread_id, self._settings, checked(settings))
+        request = Request(prompt, thread_id, self.settings, checked(settings))
         while True:
             previous = next(iter(await store.runs(owner, thread_id=thread_id, limit=1)), None)
             if existing := await store.get(owner, run_id):
@@ -188,6 +203,25 @@ class Host:
             after = records[-1].n
         return count
 
+    async def ping(self) -> None:
+        """Raises unless the host is open and can read its store."""
+        await self._scheduler.context.store.runs(None, limit=1)
+
+    async def stats(self) -> Stats:
+        scheduler = self._scheduler
+        counts, now = await self._store.counts(), time.monotonic()
+        return Stats(
+            runs={status: counts.by_status.get(status, 0) for status in get_args(Status)},
+            cleanups_owed=counts.cleanups_owed,
+            driving=len(scheduler.drivers),
+            viewers=sum(feed.viewers for feed in scheduler.context.feeds.values()),
+            lag_s=now - min(scheduler.context.behind_since.values(), default=now),
+        )
+
+    @property
+    def is_open(self) -> bool:
+        return self._opened is not None and self._opened.is_open
+
     @property
     def _scheduler(self) -> Scheduler:
         if self._opened is None or not self._opened.is_open:
@@ -198,8 +232,11 @@ class Host:
         run = Run(self._scheduler, active)
         if on_busy == "cancel":
             await run.cancel()
+        elif active.status == "cancelling":
+            with suppress(TimeoutError):
+                await asyncio.wait_for(run.ended(), _CANCEL_WAIT_S)
         # It may have ended with no host to say so.
-        elif (await run.refresh()).ended_at is None:
+        if (await run.refresh()).ended_at is None:
             raise ThreadBusy(active.thread_id, active.id)
 
     async def _create(

@@ -15,11 +15,11 @@ from msgspec.structs import replace
 
 from runjournal import limits
 from runjournal.agents import Agent, Launch, Turn
-from runjournal.errors import InvalidRequest, StartFailed
+from runjournal.errors import InvalidRequest, StartFailed, TooLarge
 from runjournal.formats import FORMATS
 from runjournal.formats.masking import Masker
 from runjournal.records import RunRecord, SecretSource, Spec
-from runjournal.sandboxes import Sandbox
+from runjournal.sandboxes import Sandbox, Workspace
 
 # Names alone, or a value of None, take the value from the host's environment.
 Variables = Mapping[str, str | None] | Iterable[str]
@@ -33,7 +33,7 @@ class Settings(TypedDict, total=False):
 
     agent: Agent | None
     sandbox: Sandbox | None
-    workspace: str | os.PathLike[str] | None
+    workspace: Workspace | os.PathLike[str] | None
     env: Variables | None
     secrets: Variables | None
     timeout: Duration | None
@@ -128,7 +128,7 @@ def _prompt_bytes(prompt: str | bytes) -> bytes:
     except UnicodeEncodeError as error:
         raise InvalidRequest(f"the prompt is not valid UTF-8 at character {error.start}") from None
     if len(data) > limits.PROMPT_BYTES:
-        raise InvalidRequest(f"a prompt or stdin has at most {limits.show_bytes(limits.PROMPT_BYTES)}")
+        raise TooLarge(f"a prompt or stdin has at most {limits.show_bytes(limits.PROMPT_BYTES)}")
     return data
 
 
@@ -185,10 +185,13 @@ class Request:
         launch = self._launch(self.session(previous))
         workspace = settings.get("workspace")
         place = self.sandbox.place(
-            os.fspath(workspace) if workspace else None, previous.spec.place if previous else None
+            os.fspath(workspace) if isinstance(workspace, os.PathLike) else workspace,
+            previous.spec.place if previous else None,
         )
         _check_text("the workspace's path", place.workdir + place.journal_dir)
-        env = launch.env | {name: value for name, value in self._env.items() if value is not None}
+        # A repository around a thread's own workspace is not the agent's to work in.
+        env = {"GIT_CEILING_DIRECTORIES": os.path.dirname(place.workdir)} if place.own else {}
+        env |= launch.env | {name: value for name, value in self._env.items() if value is not None}
         named = {name: _from_environment(name) for name, value in self._env.items() if value is None}
         argv, stored_env = mask.value(launch.argv), {name: mask.text(value) for name, value in env.items()}
         prompt_start = self.stored_prompt[: 4 * _TITLE_CHARS].decode(errors="ignore")

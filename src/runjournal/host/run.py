@@ -53,9 +53,12 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     pruned: bool
 
 
-class Result(RunInfo, frozen=True, kw_only=True):
+class Report(RunInfo, frozen=True, kw_only=True):
     # The last assistant message.
     text: str
+
+
+class Result(Report, frozen=True, kw_only=True):
     # A patch for `git apply`, empty if nothing changed. Where it is None, `diff_error` says why.
     diff: bytes | None
 
@@ -68,6 +71,7 @@ class Run:
         self._record = record
         self.id = record.id
         self.thread_id = record.thread_id
+        self.owner = record.owner
         # `Host.start` found that the run already existed.
         self.joined = joined
 
@@ -126,9 +130,7 @@ class Run:
     async def batches(self, after: str | None = None) -> AsyncGenerator[Batch, None]:
         """The same events as they are stored, for passing on without decoding. See `event_id_prefix`."""
         record = await self._load()
-        if record.pruned:
-            raise EventsPruned(self.id)
-        seq = record.seq_after(after)
+        seq = self.seq_after(after)
         async with self._scheduler.watching(record) as feed, aclosing(feed.batches(seq)) as batches:
             async for batch in batches:
                 yield batch
@@ -139,6 +141,12 @@ class Run:
         """The id of an event in a batch is this followed by its seq."""
         return self._record.event_id_prefix
 
+    def seq_after(self, event_id: str | None) -> int:
+        """The seq at which a resume from this id begins. Raises InvalidEventId or EventsPruned."""
+        if self._record.pruned:
+            raise EventsPruned(self.id)
+        return self._record.seq_after(event_id)
+
     async def started(self) -> RunInfo:
         """Wait until the agent has been launched, or the run has ended without that."""
         return await self._wait_while("queued", "starting")
@@ -148,8 +156,13 @@ class Run:
         return await self._wait_while("queued", "starting", "running", "waiting", "cancelling")
 
     async def wait(self) -> Result:
-        info = await self.ended()
-        return Result(**msgspec.structs.asdict(info), text=await self.text(), diff=await self.diff())
+        await self.ended()
+        return Result(**msgspec.structs.asdict(await self.report()), diff=await self.diff())
+
+    async def report(self) -> Report:
+        """How it stands now, with its last assistant message."""
+        text = await self.text()
+        return Report(**msgspec.structs.asdict(self.info), text=text)
 
     async def cancel(self, *, wait: bool = True) -> RunInfo:
         """Stop the agent, and wait until that is confirmed. A run that has ended stays as it is."""
@@ -183,8 +196,12 @@ class Run:
             messages = msgspec.json.decode(saved or b"[]", type=list[Message])
         else:
             messages = await self._fold(Transcript(), 0)
-        prompt = b"".join((await self._store.inbox(record.key))[:1]).decode(errors="replace")
-        return [Message(f"{self.id}-prompt", "user", prompt), *messages] if prompt else messages
+        return [*await self.prompt(), *messages]
+
+    async def prompt(self) -> list[Message]:
+        """The start of the transcript: the prompt as a user's message, if there was one."""
+        prompt = b"".join((await self._store.inbox(self._record.key))[:1]).decode(errors="replace")
+        return [Message(f"{self.id}-prompt", "user", prompt)] if prompt else []
 
     async def verify(self) -> Verified:
         """Replay the journal against the stored events, or raise JournalReplayDivergedError."""

@@ -31,13 +31,13 @@ class Timers:
         self._verdict: Verdict | None = None
         self._done_at: float | None = None
         self._look_every_s = _FIRST_LOOK_S
-        self._behind = False
+        self.behind = False
         self._exit_seen_at: float | None = None
 
     def read(self, size: int, final_verdict: Verdict | None) -> None:
         if size:
             self._heard_at = time.monotonic()
-        self._behind = size >= _BACKLOG_BYTES
+        self.behind = size >= _BACKLOG_BYTES
         # One read may hold a whole new turn, so it is a new verdict that restarts this clock.
         if final_verdict is not self._verdict:
             self._verdict, self._done_at = final_verdict, self._heard_at if final_verdict else None
@@ -67,7 +67,7 @@ class Timers:
             return False
         if self._checkpoint.stop or self.expired(caught_up=True):
             return True
-        watchful = self._behind or self.quiet_s >= _FIRST_LOOK_S
+        watchful = self.behind or self.quiet_s >= _FIRST_LOOK_S
         return since_s >= (self._look_every_s if watchful else _BUSY_LOOK_S)
 
     def expired(self, *, caught_up: bool) -> Stop | None:

@@ -87,6 +87,7 @@ async def stage(
         spare_patch="1",
         timeout=_sleep_time(spec.timeout_s) if spec.timeout_s else "",
         diff="1" if spec.diff else "",
+        own="1" if spec.place.own else "",
     )
     text = script(
         body=_STAGE,

@@ -4,6 +4,7 @@ from typing import NoReturn
 
 from runjournal.errors import SandboxGone
 from runjournal.records import Place
+from runjournal.sandboxes.protocol import Workspace
 
 _GONE = "the sandbox was out of reach, and the run was given up"
 
@@ -11,7 +12,7 @@ _GONE = "the sandbox was out of reach, and the run was given up"
 class Abandoned:
     isolated = True
 
-    def place(self, workspace: str | None, previous: Place | None) -> NoReturn:
+    def place(self, workspace: Workspace | None, previous: Place | None) -> NoReturn:
         raise SandboxGone(_GONE)
 
     def reaches(self, place: Place) -> bool:

@@ -4,16 +4,17 @@ import asyncio
 import copy
 import os
 import secrets
+import shlex
 import signal
 from collections.abc import AsyncGenerator, AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
-from runjournal.errors import InvalidRequest, SandboxError, SandboxUnreachable
+from runjournal.errors import InvalidRequest, SandboxError, SandboxUnreachable, StartFailed
 from runjournal.home import home_path, make_private_folder
 from runjournal.limits import KIB
 from runjournal.records import Place
-from runjournal.sandboxes.protocol import Capabilities, Output
+from runjournal.sandboxes.protocol import Capabilities, Empty, Output, Workspace
 
 _HOST_ONLY_VARIABLES = frozenset({"RUNJOURNAL_TOKEN", "RUNJOURNAL_STORE", "RUNJOURNAL_RUN"})
 
@@ -47,13 +48,13 @@ class Local:
             host_filesystem=direct_reads,
         )
 
-    def place(self, workspace: str | None, previous: Place | None) -> Place:
-        folder = workspace or self._workspace or "."
-        workdir = ""
-        # The current folder may have been deleted.
-        with suppress(OSError):
-            workdir = os.path.abspath(folder)
-        if not os.path.isdir(workdir):
+    def place(self, workspace: Workspace | None, previous: Place | None) -> Place:
+        named = (None if isinstance(workspace, Empty) else workspace) or self._workspace
+        own = isinstance(workspace, Empty) and not named
+        if own and previous and previous.own and self.reaches(previous):
+            return previous
+        folder = str(self._home / "workspaces" / secrets.token_hex(12)) if own else named or "."
+        if not own and (not os.path.isdir(folder) or (folder == "." and not os.stat(".").st_nlink)):
             raise InvalidRequest(f"the workspace {folder!r} is not a folder")
         try:
             make_private_folder(self._home)
@@ -63,7 +64,7 @@ class Local:
             home_id = os.readlink(self._home / "id")
         except OSError as error:
             raise SandboxError(f"cannot write to the state folder {self._home}: {error.strerror}") from error
-        return Place("local", workdir, str(self._home / "journals"), {"home": home_id})
+        return Place("local", os.path.abspath(folder), str(self._home / "journals"), {"home": home_id}, own)
 
     def reaches(self, place: Place) -> bool:
         # Host names change and repeat. What counts is seeing the very same state folder.
@@ -75,6 +76,12 @@ class Local:
             return False
 
     async def connect(self, place: Place, *, create: bool) -> "Local":
+        if create and place.own:
+            try:
+                make_private_folder(Path(place.workdir).parent)
+                Path(place.workdir).mkdir(exist_ok=True)
+            except OSError as error:
+                raise StartFailed(f"cannot make the workspace {place.workdir}: {error.strerror}") from error
         if self._workspace is None:
             return self
         # A host names every path in full, and must be able to stop a run whose workspace is gone.
@@ -83,7 +90,16 @@ class Local:
         return shell
 
     async def release(self, place: Place, *, destroy: bool) -> None:
-        """The machine and the workspace are the user's, so there is nothing to stop or destroy."""
+        """There is no compute to stop, and a workspace that the user named is never destroyed."""
+        if destroy and place.own:
+            # An agent's tools may leave folders that are not writable.
+            folder = shlex.quote(place.workdir)
+            shell = await self.connect(place, create=False)
+            output = await shell.run(
+                f"rm -rf {folder} 2>/dev/null || {{ chmod -R u+rwx {folder}; rm -rf {folder}; }}"
+            )
+            if output.exit_code:
+                raise SandboxError(f"cannot remove the workspace {place.workdir}")
 
     async def run(self, script: str, stdin: bytes = b"") -> Output:
         async with self._spawn(script) as process:

@@ -16,6 +16,13 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     host_filesystem: bool = False
 
 
+class Empty(Struct, frozen=True):
+    """A workspace of the thread's own, empty at first, unless the sandbox itself names one."""
+
+
+Workspace = str | Empty
+
+
 class Output(Struct, frozen=True):
     exit_code: int
     stdout: bytes
@@ -48,7 +55,7 @@ class Sandbox(Protocol):
     def isolated(self) -> bool:
         """Whether an agent in it is kept from the host's files and environment."""
 
-    def place(self, workspace: str | None, previous: Place | None) -> Place:
+    def place(self, workspace: Workspace | None, previous: Place | None) -> Place:
         """Say where a run will work, given where its thread last did. Start nothing there yet."""
 
     def reaches(self, place: Place) -> bool:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Literal, Protocol
 
-from runjournal.records import Batch, Commit, Head, RunRecord, Status
+from runjournal.records import Batch, Commit, Counts, Head, RunRecord, Status
 
 Attachment = Literal["patch", "transcript"]
 
@@ -46,6 +46,8 @@ class Store(Protocol):
         """Newest first, of every owner if `owner` is None. `before` is the `n` that ended the last page."""
 
     async def heads(self, keys: Collection[str]) -> list[Head]: ...
+
+    async def counts(self) -> Counts: ...
 
     async def read(self, key: str, seq: int) -> list[Batch]:
         """A bounded page of batches, from the one that holds `seq`. Empty at the end of the log."""

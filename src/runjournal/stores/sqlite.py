@@ -13,7 +13,7 @@ import msgspec
 
 from runjournal.errors import StaleCommit
 from runjournal.limits import KIB
-from runjournal.records import Batch, Commit, Head, Outcome, RunRecord, Spec, Status
+from runjournal.records import Batch, Commit, Counts, Head, Outcome, RunRecord, Spec, Status
 from runjournal.stores.protocol import Attachment
 from runjournal.stores.sqlite_db import Database
 from runjournal.stores.sqlite_hosts import Hosts
@@ -106,6 +106,10 @@ class SQLiteStore:
     async def heads(self, keys: Collection[str]) -> list[Head]:
         sql = "SELECT key, status, epoch, events FROM runs WHERE key IN (SELECT value FROM json_each(?))"
         return [Head(*row) for row in await self._rows(sql, _json(keys))]
+
+    async def counts(self) -> Counts:
+        rows = await self._rows("SELECT status, count(*), count(due_at + ended_at) FROM runs GROUP BY status")
+        return Counts({status: count for status, count, _ in rows}, sum(owed for _, _, owed in rows))
 
     async def read(self, key: str, seq: int) -> list[Batch]:
         def work(db: Connection) -> list[Batch]:

@@ -1,6 +1,7 @@
 # The patch of a run in a git workspace. Index and objects are our own, so the user's stay untouched.
 
 _rj_in_git() {
+  [ -z "$_rj_own" ] || [ -e "$_rj_workdir/.git" ] || return 1
   _rj_top=$(cd "$_rj_workdir" && pwd -P && echo .) || return
   _rj_top=${_rj_top%?.}/
   while [ -n "$_rj_top" ]; do
