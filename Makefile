@@ -18,7 +18,7 @@ lint: .venv/.dev
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
 
-# The pinned agent CLI and AG-UI client that some tests drive. Needs npm.
+# The pinned agent CLI and clients that some tests drive. Needs npm.
 tools:
 	cd tests/tools && npm install --ignore-scripts --no-package-lock --no-audit --no-fund
 

@@ -7,6 +7,7 @@ from hypothesis import settings
 
 from tests.support.cli import Cli
 from tests.support.processes import end_processes_of
+from tests.support.server import Server
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -37,3 +38,16 @@ def home(tmp_path, monkeypatch):
 def cli():
     with Cli() as cli:
         yield cli
+
+
+@pytest.fixture
+def serve(cli):
+    """Starts `runjournal serve ARGS`. An error in its log fails the test."""
+    servers = []
+
+    def start(*args, **options):
+        servers.append(cli.enter_context(Server(cli, *args, **options)))
+        return servers[-1]
+
+    yield start
+    assert [line for server in servers for line in server.logs() if line["level"] == "error"] == []

@@ -1,6 +1,15 @@
 """Durable coding-agent runs: the agent outlives its host, and no viewer misses or repeats an event."""
 
+from importlib import import_module
+
 from runjournal.errors import RunJournalError
 from runjournal.host import Host, Result, Run, RunInfo
 
 __all__ = ["Host", "Result", "Run", "RunInfo", "RunJournalError"]
+
+
+def __getattr__(name: str) -> object:
+    """`runjournal.server` works without its own import, and costs nothing until it is used."""
+    if name != "server":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return import_module(f"{__name__}.{name}")

@@ -26,12 +26,14 @@ _COMMANDS = {
     "cancel": "managing:cancel",
     "rm": "managing:rm",
     "prune": "managing:prune",
+    "serve": "serving:serve",
     "doctor": "doctor:doctor",
 }
 _STRAY_WORDS = (UnusedCliTokensError, UnknownOptionError)
 _HINTS = {
     "run": "Put the prompt in quotes, after `--` if it begins with a dash. ",
     "exec": "Put `--` before the command. ",
+    "serve": "Put `--` before a command. ",
 }
 
 

@@ -67,11 +67,12 @@ async def show(
     """Show a run's status, outcome and last message."""
     async with brief_host(store) as host:
         run = await host.get(run_id)
-        info, text = await run.refresh(), await run.text()
+        await run.refresh()
+        info = await run.report()
         messages = await run.transcript() if transcript else []
     if json:
         extra = {"transcript": messages} if transcript else {}
-        return say_json({**msgspec.structs.asdict(info), "text": text, **extra})
+        return say_json({**msgspec.structs.asdict(info), **extra})
     fields = {
         "run": info.id,
         "thread": info.thread_id,
@@ -90,8 +91,8 @@ async def show(
     for message in messages:
         calls = [f"{call.function.name} {call.function.arguments}" for call in message.tool_calls or []]
         say(f"\n[{message.role}] {''.join(calls) or message.content}")
-    if text and not transcript:
-        lines = text.rstrip("\n").rsplit("\n", _TEXT_LINES)
+    if info.text and not transcript:
+        lines = info.text.rstrip("\n").rsplit("\n", _TEXT_LINES)
         say("\n" + "\n".join(lines if len(lines) <= _TEXT_LINES else ["…", *lines[1:]]))
 
 

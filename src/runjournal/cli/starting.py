@@ -3,14 +3,14 @@
 import asyncio
 import sys
 from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from dataclasses import dataclass
+from typing import Annotated
 
 from cyclopts import Parameter
 
 from runjournal.agents import Agent, ClaudeCode, Command
-from runjournal.agents.claude import Permissions
-from runjournal.cli.common import Json, StoreUrl, exit_status, parse_duration
+from runjournal.cli.common import Json, exit_status
+from runjournal.cli.options import AgentName, Format, Model, PermissionsOption, RunOptions
 from runjournal.cli.session import Session
 from runjournal.cli.terminal import complain, say
 from runjournal.cli.watching import follow
@@ -22,7 +22,7 @@ from runjournal.stores import store_from_url
 
 @Parameter(name="*")
 @dataclass(kw_only=True)
-class Options:
+class Options(RunOptions):
     id: Annotated[
         str | None, Parameter(help="The run's id. The same id and request again joins that run.")
     ] = None
@@ -32,34 +32,15 @@ class Options:
     )
     detach: Annotated[bool, Parameter(help="Print the run's id and return once it has started.")] = False
     json: Json = False
-    timeout: Annotated[str | None, Parameter(help="Stop the run after this long, such as 30m.")] = None
-    idle_timeout: Annotated[
-        str | None, Parameter(help="Stop it after this much silence. Default: 1h for an agent; 0 is off.")
-    ] = None
-    env: Annotated[
-        list[str], Parameter(help="NAME=VALUE, or NAME to pass on. Repeatable.", show_default=False)
-    ] = field(default_factory=list)
-    secret: Annotated[
-        list[str],
-        Parameter(help="The NAME of a variable to pass on and mask. Repeatable.", show_default=False),
-    ] = field(default_factory=list)
-    workspace: Annotated[str | None, Parameter(help="The folder to work in. Default: this one.")] = None
-    sandbox: Annotated[Literal["local"], Parameter(help="Where it runs.")] = "local"
-    keep_journal: Annotated[bool, Parameter(help="Keep the journal after the end, for `verify`.")] = False
-    no_diff: Annotated[bool, Parameter(help="Take no patch of a git workspace.")] = False
-    store: StoreUrl = None
 
 
 def run(
     prompt: Annotated[str, Parameter(help='What to do. "-" reads it from stdin.')],
     /,
     *,
-    agent: Annotated[Literal["claude"], Parameter(help="Which agent.")] = "claude",
-    model: Annotated[str | None, Parameter(help="The model, by the agent's name for it.")] = None,
-    permissions: Annotated[
-        Permissions,
-        Parameter(help="For tools that need approval. A run cannot ask, so `ask` denies and says so."),
-    ] = "ask",
+    agent: AgentName = "claude",
+    model: Model = None,
+    permissions: PermissionsOption = "ask",
     options: Options | None = None,
 ) -> int:
     """Run an agent on a prompt. Ctrl-C cancels it; anything else that ends this command does not."""
@@ -72,7 +53,7 @@ def execute(
     command: Annotated[list[str], Parameter(name="CMD", help="The command and its arguments, after `--`.")],
     /,
     *,
-    format: Annotated[str, Parameter(help="How its stdout is read: text, ag-ui or claude.")] = "text",
+    format: Format = "text",
     stdin: Annotated[str | None, Parameter(help='A file for its stdin, or "-". Default: empty.')] = None,
     options: Options | None = None,
 ) -> int:
@@ -99,8 +80,8 @@ def _decode_prompt(data: bytes) -> str:
 
 
 async def _start(prompt: str | bytes, agent: Agent, options: Options) -> int:
-    timeout = parse_duration("--timeout", options.timeout)
-    idle_timeout = parse_duration("--idle-timeout", options.idle_timeout)
+    settings = options.settings()
+    settings["agent"] = agent
     if options.detach and not store_from_url(options.store).durable:
         raise InvalidRequest("--detach needs a store that outlives this command")
     session = Session(options.store)
@@ -121,17 +102,7 @@ async def _start(prompt: str | bytes, agent: Agent, options: Options) -> int:
             prompt,
             run_id=options.id,
             thread_id=await _thread(session.host, agent, options),
-            agent=agent,
-            workspace=options.workspace,
-            env={
-                name: value if given else None
-                for name, given, value in (v.partition("=") for v in options.env)
-            },
-            secrets=options.secret,
-            timeout=timeout,
-            idle_timeout=idle_timeout,
-            keep_journal=options.keep_journal,
-            diff=not options.no_diff,
+            **settings,
         )
         if run.joined:
             info = run.info

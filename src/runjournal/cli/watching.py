@@ -9,7 +9,7 @@ from cyclopts import Parameter
 from runjournal.cli.common import Json, RunId, StoreUrl, command_line, exit_status, summary
 from runjournal.cli.session import Session
 from runjournal.cli.terminal import say, say_json, write
-from runjournal.formats.encoding import decode_batch
+from runjournal.formats.encoding import decode_batch, envelope
 from runjournal.host import Run
 
 _STATUS_INTERVAL_S = 0.125
@@ -60,11 +60,10 @@ async def follow(session: Session, run: Run, after: str | None, *, json: bool) -
 
 
 async def _print_json(session: Session, run: Run, after: str | None) -> None:
-    template = b'{"id":"%s%%d","chunk":%%s}\n' % run.event_id_prefix.encode()
+    template = envelope(run.event_id_prefix) + b"\n"
     async with aclosing(run.batches(after)) as batches:
         async for batch in batches:
-            lines = b"".join([template % event for event in enumerate(batch.lines(), batch.first)])
-            await session.write([(1, lines)])
+            await session.write([(1, batch.framed(template))])
             session.last_event_id = f"{run.event_id_prefix}{batch.end - 1}"
 
 

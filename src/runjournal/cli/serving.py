@@ -1,0 +1,81 @@
+"""The command that serves runs over HTTP."""
+
+import ipaddress
+import os
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from runjournal.agents import ClaudeCode, Command
+from runjournal.cli.common import parse_duration
+from runjournal.cli.options import AgentName, Format, Model, Names, PermissionsOption, RunOptions
+from runjournal.cli.terminal import say
+from runjournal.errors import InvalidRequest
+from runjournal.home import home_path
+from runjournal.host import Host
+from runjournal.host.request import Request
+
+
+def serve(
+    command: Annotated[
+        Names | None,
+        Parameter(name="CMD", help="After `--`: a command to run for each prompt, on its stdin."),
+    ] = None,
+    /,
+    *,
+    host: Annotated[str, Parameter(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, Parameter(help="The port; 0 picks a free one.")] = 8420,
+    token: Annotated[
+        str | None,
+        Parameter(help="What clients must send. Default: $RUNJOURNAL_TOKEN, or one in the state folder."),
+    ] = None,
+    origin: Annotated[Names | None, Parameter(help="Another site whose pages may call. Repeatable.")] = None,
+    max_running: Annotated[int | None, Parameter(help="How many agents run at once. The rest wait.")] = None,
+    on_busy: Annotated[
+        Literal["error", "cancel"],
+        Parameter(help="Whether a prompt for a busy thread is refused or replaces its run."),
+    ] = "error",
+    heartbeat: Annotated[str, Parameter(help="The time between heartbeats on a stream.")] = "15s",
+    otel: Annotated[bool, Parameter(help="Make OpenTelemetry spans.")] = False,
+    agent: AgentName = "claude",
+    model: Model = None,
+    permissions: PermissionsOption = "ask",
+    format: Format = "text",
+    options: RunOptions | None = None,
+) -> None:
+    """Serve runs over HTTP to TanStack AI and AG-UI clients. When it stops, its agents work on."""
+    from runjournal.server import bearer_token, create_app, logs, process
+
+    options = options or RunOptions()
+    if format != "text" and not command:
+        raise InvalidRequest("--format is for a command; give one after `--`")
+    settings = options.settings()
+    settings["agent"] = (
+        Command(command, format=format) if command else ClaudeCode(model=model, permissions=permissions)
+    )
+    runs = Host(store=options.store, max_running=max_running, **settings)
+    # A setting that every run would be refused for is refused now.
+    Request("prompt", "thread", runs.settings, {}).specs(None)
+    token_file = home_path() / "token"
+    given = (os.environ.get("RUNJOURNAL_TOKEN") or None) if token is None else token
+    app = create_app(
+        runs,
+        auth=bearer_token(process.kept_token(token_file) if given is None else given),
+        origins=origin or (),
+        on_busy=on_busy,
+        heartbeat=parse_duration("--heartbeat", heartbeat) or 0,
+        tracing=otel,
+    )
+
+    with process.listen(host, port) as listener:
+
+        def ready() -> None:
+            address, bound, *_ = listener.getsockname()
+            say(f"runjournal is serving on http://{f'[{address}]' if ':' in address else address}:{bound}")
+            if given is None:
+                say(f"Clients send `Authorization: Bearer TOKEN`. The token is in {token_file}")
+            if not ipaddress.ip_address(address).is_loopback:
+                say("This is plain HTTP beyond this machine. Put a TLS proxy in front of it.")
+
+        logs.log_to_stderr()
+        process.serve(app, listener, ready)

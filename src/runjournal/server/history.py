@@ -1,0 +1,150 @@
+"""A thread's transcript as the messages that TanStack's client shows, a page at a time from the newest."""
+
+from collections import defaultdict
+from datetime import datetime
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from runjournal.errors import InvalidRequest, UnknownRun
+from runjournal.events import Message
+from runjournal.formats.masking import Masker
+from runjournal.host import Host, Run
+
+_RUNS_AT_ONCE = 50
+
+
+class UIMessage(Struct, rename="camel", omit_defaults=True):
+    id: str
+    role: Literal["user", "assistant", "system"]
+    parts: list[dict[str, Any]]
+    created_at: datetime | None = None
+    metadata: dict[str, Any] | None = None
+
+
+class ActiveRun(Struct, rename="camel"):
+    run_id: str
+
+
+class Page(Struct, omit_defaults=True):
+    truncated: bool
+    cursor: str | None = None
+
+
+class History(Struct, rename="camel"):
+    messages: list[UIMessage]
+    active_run: ActiveRun | None
+    page: Page
+    interrupts: None = None
+
+
+async def read_history(host: Host, owner: str, thread_id: str, limit: int, before: str | None) -> History:
+    runs = await host.runs(owner=owner, thread_id=thread_id, limit=_RUNS_AT_ONCE)
+    active = ActiveRun(runs[0].id) if runs and not runs[0].info.ended_at else None
+    end = None
+    if before is not None:
+        end, run = await _read_cursor(host, owner, thread_id, before)
+        runs = [run]
+    pages: list[list[UIMessage]] = []
+    cursor = None
+    while runs:
+        for run in runs:
+            messages = (await _messages_of(run))[:end]
+            start, end = max(0, len(messages) - limit), None
+            pages.append(messages[start:])
+            limit -= len(pages[-1])
+            if start:
+                cursor = f"{start}:{run.id}"
+                break
+        runs = (
+            []
+            if cursor
+            else await host.runs(owner=owner, thread_id=thread_id, before=run, limit=_RUNS_AT_ONCE)
+        )
+    return History(
+        [message for page in reversed(pages) for message in page], active, Page(bool(cursor), cursor)
+    )
+
+
+async def _read_cursor(host: Host, owner: str, thread_id: str, cursor: str) -> tuple[int, Run]:
+    """A cursor is a run, and how many of its messages have not been given yet."""
+    count, _, run_id = cursor.partition(":")
+    try:
+        run = await host.get(run_id, owner=owner)
+        if run.thread_id == thread_id and (end := int(count)) > 0:
+            return end, run
+    except (UnknownRun, ValueError):
+        pass
+    raise InvalidRequest("before is not a cursor of this thread")
+
+
+async def _messages_of(run: Run) -> list[UIMessage]:
+    info = run.info
+    # The client joins a live run and builds its answer from the events, so it must not have it twice.
+    by_owner = defaultdict(list)
+    for message in await (run.transcript() if info.ended_at else run.prompt()):
+        by_owner[message.subagent_run_id].append(message)
+    messages = _ui_messages(by_owner, None, 0)
+    for shown in messages:
+        shown.created_at = info.created_at
+        shown.metadata = {"runjournal": {"runId": run.id, "status": info.status, "error": info.error}}
+    return messages
+
+
+def _ui_messages(by_owner: dict[str | None, list[Message]], owner: str | None, depth: int) -> list[UIMessage]:
+    """As the client groups a live stream: each text begins a message, and what follows it joins that."""
+    shown: list[UIMessage] = []
+    calls: dict[str | None, tuple[dict[str, Any], UIMessage]] = {}
+    has_text = False
+    for message in by_owner.get(owner, []):
+        is_text = message.role not in ("reasoning", "tool", "activity") and not message.tool_calls
+        role: Any = "system" if message.role == "developer" else message.role if is_text else "assistant"
+        if message.role == "tool" and message.tool_call_id in calls:
+            call, holder = calls[message.tool_call_id]
+            holder.parts.append(_result(message, call))
+            continue
+        if not shown or shown[-1].role != role or (is_text and has_text):
+            shown.append(UIMessage(message.id, role, []))
+            has_text = False
+        parts = shown[-1].parts
+        if is_text:
+            shown[-1].id, has_text = message.id, True
+            parts.append({"type": "text", "content": message.content})
+        elif message.role == "reasoning":
+            parts.append({"type": "thinking", "content": message.content})
+        elif message.role == "tool":
+            parts.append(_result(message, {}))
+        elif message.tool_calls:
+            (made,) = message.tool_calls
+            name, arguments = made.function.name, made.function.arguments
+            parts.append({"type": "tool-call", "id": made.id, "name": name, "arguments": arguments})
+            parts[-1] |= {"state": "input-complete", "input": _parsed(arguments)}
+            calls[made.id] = parts[-1], shown[-1]
+        elif isinstance(message.content, dict):
+            inner = _ui_messages(by_owner, message.id, depth + 1) if depth < 20 else []
+            about = {name: value for name, value in message.content.items() if value is not None}
+            parts.append({"type": "subagent", "subagent": {"id": message.id, **about, "messages": inner}})
+    return shown
+
+
+def _result(message: Message, call: dict[str, Any]) -> dict[str, Any]:
+    content = (
+        message.content if isinstance(message.content, str) else msgspec.json.encode(message.content).decode()
+    )
+    call |= {"state": "complete" if message.error is None else "error", "output": _parsed(content)}
+    result = {
+        "type": "tool-result",
+        "toolCallId": message.tool_call_id,
+        "content": content,
+        "state": call["state"],
+    }
+    return result if message.error is None else {**result, "error": message.error}
+
+
+def _parsed(text: str) -> Any:
+    try:
+        # With no secrets, all that this does is to refuse deep nesting.
+        return Masker().value(msgspec.json.decode(text))
+    except (ValueError, RecursionError):
+        return text

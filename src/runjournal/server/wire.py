@@ -1,0 +1,101 @@
+"""JSON bodies in and out, and the HTTP form of each error."""
+
+import codecs
+from typing import TypeVar
+
+import msgspec
+from msgspec import Struct
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect, HTTPConnection, Request
+from starlette.responses import Response
+
+from runjournal import errors
+from runjournal.formats.encoding import escape_json
+from runjournal.host.observer import logger
+from runjournal.limits import BODY_BYTES, show_bytes
+
+T = TypeVar("T")
+
+PRIVATE = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
+
+# The first that matches.
+_ERRORS: dict[type[Exception], tuple[int, str]] = {
+    errors.TooLarge: (413, "too-large"),
+    errors.InvalidEventId: (400, "invalid-event-id"),
+    errors.UnknownRun: (404, "unknown-run"),
+    errors.RunConflict: (409, "run-conflict"),
+    errors.ThreadBusy: (409, "thread-busy"),
+    errors.RunActive: (409, "run-active"),
+    errors.EventsPruned: (410, "events-pruned"),
+    errors.RequestError: (400, "invalid-request"),
+    errors.StoreError: (503, "store-unavailable"),
+    errors.HostClosed: (503, "host-unavailable"),
+    errors.RunJournalError: (503, "sandbox-unavailable"),
+}
+_CODES = {401: "unauthorized", 403: "forbidden", 404: "not-found", 405: "method-not-allowed"}
+
+
+class Problem(Struct, omit_defaults=True, rename="camel"):
+    code: str
+    message: str
+    # The run that keeps a thread busy.
+    active_run_id: str | None = None
+
+
+class ErrorBody(Struct):
+    error: Problem
+
+
+def json_response(value: object, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    body = escape_json(msgspec.json.encode(value))
+    return Response(body, status, {**PRIVATE, **(headers or {})}, "application/json")
+
+
+def problem_of(error: errors.RunJournalError | HTTPException) -> tuple[int, Problem]:
+    if isinstance(error, HTTPException):
+        return error.status_code, Problem(_CODES.get(error.status_code, "refused"), str(error.detail))
+    status, code = next(answer for kind, answer in _ERRORS.items() if isinstance(error, kind))
+    if status == 503:
+        # The cause names paths and addresses, which are the operator's business.
+        if not isinstance(error, errors.HostClosed):
+            logger.warning("%s", error)
+        return status, Problem(code, f"the {code.removesuffix('-unavailable')} is unavailable; try again")
+    return status, Problem(code, str(error), error.run_id if isinstance(error, errors.ThreadBusy) else None)
+
+
+def error_response(error: errors.RunJournalError | HTTPException) -> Response:
+    status, problem = problem_of(error)
+    headers = dict(error.headers or {}) if isinstance(error, HTTPException) else {}
+    return json_response(
+        ErrorBody(problem), status, {"retry-after": "1", **headers} if status == 503 else headers
+    )
+
+
+def decode(data: bytes, shape: type[T]) -> T:
+    try:
+        return msgspec.json.decode(data.removeprefix(codecs.BOM_UTF8), type=shape)
+    except (ValueError, RecursionError) as error:
+        raise errors.InvalidRequest(f"the request's JSON is not valid here: {error!s:.300}") from None
+
+
+async def read_body(request: Request, shape: type[T]) -> T:
+    too_large = errors.TooLarge(f"a request's body has at most {show_bytes(BODY_BYTES)}")
+    declared = request.headers.get("content-length", "")
+    if declared.isdecimal() and int(declared[:20]) > BODY_BYTES:
+        raise too_large
+    body = bytearray()
+    try:
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > BODY_BYTES:
+                raise too_large
+    except ClientDisconnect:
+        raise errors.InvalidRequest("the request's body was cut off") from None
+    return decode(bytes(body), shape)
+
+
+def read_limit(request: HTTPConnection, default: int, most: int) -> int:
+    text = request.query_params.get("limit", str(default))
+    if not (text.isascii() and text.isdigit() and len(text) < 10 and 1 <= int(text) <= most):
+        raise errors.InvalidRequest(f"limit is a whole number from 1 to {most}")
+    return int(text)
