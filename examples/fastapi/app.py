@@ -1,0 +1,66 @@
+"""A FastAPI app in which each tenant's agent has the tenant's own repository and API key."""
+
+import hmac
+import json
+import os
+import shlex
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+from fastapi import FastAPI, HTTPException
+
+from runjournal import Host
+from runjournal.agents import ClaudeCode
+from runjournal.errors import StartFailed
+from runjournal.sandboxes import Local
+from runjournal.server import create_app
+
+TENANTS = json.loads(Path(os.environ.get("TENANTS_FILE", "tenants.json")).read_text())
+
+
+class Cloned(Local):
+    """The server gives each thread an empty folder. This fills it with a clone before the first run."""
+
+    def __init__(self, repository):
+        super().__init__()
+        self._repository = repository
+
+    async def connect(self, place, *, create):
+        shell = await super().connect(place, create=create)
+        if create and not Path(place.workdir, ".git").exists():
+            source, folder = shlex.quote(self._repository), shlex.quote(place.workdir)
+            clone = await shell.run(f"git clone --quiet --no-hardlinks -- {source} {folder}")
+            if clone.exit_code:
+                raise StartFailed(f"cannot clone the repository: {clone.stderr.decode(errors='replace')}")
+        return shell
+
+
+def auth(request):
+    """The tenant whose token this is. None refuses the request."""
+    given = request.headers.get("authorization", "").encode()
+    for name, tenant in TENANTS.items():
+        if tenant["token"] and hmac.compare_digest(given, f"Bearer {tenant['token']}".encode()):
+            return name
+    return None
+
+
+def configure(owner, request):
+    """The settings of a run that this tenant is about to start."""
+    tenant = TENANTS[owner]
+    if not tenant["api_key"]:
+        # The agent would use this machine's own key or login.
+        raise HTTPException(403, "this tenant has no API key")
+    return {"agent": ClaudeCode(api_key=tenant["api_key"]), "sandbox": Cloned(tenant["repository"])}
+
+
+host = Host()
+
+
+@asynccontextmanager
+async def lifespan(app):
+    async with host:
+        yield
+
+
+app = FastAPI(lifespan=lifespan)
+app.mount("/agent", create_app(host, auth=auth, configure=configure))
