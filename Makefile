@@ -18,9 +18,10 @@ lint: .venv/.dev
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
 
-# The pinned agent CLI and clients that some tests drive. Needs npm.
+# The pinned agent CLI and clients that some tests drive, and the React example's packages. Needs npm.
 tools:
 	cd tests/tools && npm install --ignore-scripts --no-package-lock --no-audit --no-fund
+	cd examples/react && npm install --ignore-scripts --no-package-lock --no-audit --no-fund
 
 .venv/.product: pyproject.toml
 	$(PYTHON) -m venv .venv
