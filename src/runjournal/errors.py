@@ -15,6 +15,10 @@ class InvalidRequest(RequestError, ValueError):
     """An id, option or prompt is malformed or past its limit."""
 
 
+class InvalidSetting(InvalidRequest):
+    """A setting cannot be used. On a server that is the operator's mistake, and not the caller's."""
+
+
 class TooLarge(InvalidRequest):
     """A prompt or a request's body is past its limit."""
 
@@ -59,7 +63,9 @@ class EventsPruned(RequestError):
 
 class HostClosed(RunJournalError):
     def __init__(self) -> None:
-        super().__init__("the host is not open; use it inside `async with Host() as host`")
+        super().__init__(
+            "the host is not open; use it inside `async with host`, which in an app is its lifespan"
+        )
 
 
 class StaleCommit(RunJournalError):

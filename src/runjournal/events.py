@@ -11,6 +11,9 @@ Timestamp = Annotated[int, Meta(ge=-_SAFE_INTEGER, le=_SAFE_INTEGER)]
 Pointer = Annotated[str, Meta(pattern=r"\A(?:/(?:[^/~]|~[01])*+)*+\Z")]
 Role = Literal["developer", "system", "assistant", "user"]
 
+# The metadata of a failed tool's result. AG-UI has no field for this, and TanStack's clients look here.
+FAILED_TOOL = {"tanstack": {"state": "output-error"}}
+
 
 class _Wire(Struct, rename="camel", omit_defaults=True, gc=False):
     pass
@@ -238,7 +241,6 @@ class ToolCallResult(OwnedEvent, tag="TOOL_CALL_RESULT"):
 
     @property
     def failed(self) -> bool:
-        """AG-UI has no field for this, so it travels where TanStack's clients look for it."""
         extra = (self.metadata or {}).get("tanstack")
         return isinstance(extra, dict) and extra.get("state") == "output-error"
 

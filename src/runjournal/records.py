@@ -110,6 +110,8 @@ class RunRecord(Struct, kw_only=True):
     cleanup_owed: bool = False
     cleanup_error: str | None = None
     pruned: bool = False
+    # Its thread's workspace is being destroyed, or has been, so the next turn must not use it.
+    retired: bool = False
 
     @property
     def ended(self) -> bool:

@@ -21,7 +21,7 @@ from runjournal.errors import (
     ThreadBusy,
     UnknownRun,
 )
-from runjournal.sandboxes import Local
+from runjournal.sandboxes import Empty, Local
 from tests.support.agui import text_of
 from tests.support.hosting import events_of, first, printing, sh
 from tests.support.processes import Gate, eventually, journal_files, processes_of
@@ -328,3 +328,23 @@ async def test_listing_pages_past_a_removed_run_and_refuses_bad_filters():
         for filters in ({"statuses": "completed"}, {"limit": 0}, {"before": "a"}):
             with pytest.raises(InvalidRequest):
                 await host.runs(**filters)
+
+
+async def test_a_turn_that_comes_while_its_threads_workspace_is_destroyed_gets_a_new_one():
+    destroying, go_on = asyncio.Event(), asyncio.Event()
+
+    class Slow(Local):
+        async def release(self, place, *, destroy):
+            if destroy:
+                destroying.set()
+                await go_on.wait()
+            await super().release(place, destroy=destroy)
+
+    async with Host(agent=sh("touch made"), sandbox=Slow(), workspace=Empty()) as host:
+        old = await (await host.start(thread_id="t")).ended()
+        pruning = asyncio.create_task(host.prune(0))
+        await destroying.wait()
+        new = await (await host.start(thread_id="t")).started()
+        go_on.set()
+        await pruning
+    assert not Path(old.workspace).exists() and new.workspace != old.workspace

@@ -6,6 +6,7 @@ import pytest
 
 from runjournal import Host
 from runjournal.agents import ClaudeCode
+from runjournal.errors import InvalidSetting
 from tests.support.agui import customs, text_of
 from tests.support.hosting import events_of, first, printing, sh
 from tests.support.processes import Gate
@@ -87,6 +88,18 @@ async def test_a_patch_that_holds_a_secret_is_not_stored(prefix):
         events, result = await events_of(run), await run.wait()
     assert (result.status, result.diff, customs(events, "file.changed")) == ("completed", None, [])
     assert "holds a secret" in result.diff_error
+
+
+async def test_an_agent_with_its_own_key_gets_none_of_the_hosts(monkeypatch):
+    monkeypatch.setenv("ANTHROPIC_AUTH_TOKEN", "the operator's")
+    fake = Path("claude").absolute()
+    fake.write_text('#!/bin/sh\necho "$ANTHROPIC_API_KEY,${ANTHROPIC_AUTH_TOKEN-unset}" >got')
+    fake.chmod(0o755)
+    async with Host(agent=ClaudeCode(executable=str(fake), api_key=KEY)) as host:
+        await (await host.start("prompt")).ended()
+    assert Path("got").read_text() == f"{KEY},unset\n"
+    with pytest.raises(InvalidSetting):
+        ClaudeCode(api_key="")
 
 
 async def test_a_host_does_not_lend_its_own_secrets_to_a_run_that_it_launches_for_another(monkeypatch):

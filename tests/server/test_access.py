@@ -145,7 +145,8 @@ async def test_one_owner_reaches_nothing_of_anothers():
             await connect_async(f"{ws_url}?runId=r&offset=-1", additional_headers=as_user("b"))
         async with connect_async(ws_url, additional_headers=as_user("b")) as socket:
             await socket.send(json.dumps({"type": "abort", "runId": "r"}))
-            assert json.loads(await socket.recv())["code"] == "unknown-run"
+            await socket.send("{")
+            assert json.loads(await socket.recv())["code"] == "invalid-request"
 
         gate.open()
         await http.post("/chat", json=run_input("mine"))
@@ -171,3 +172,13 @@ async def test_configure_gives_each_owner_its_workspace_and_key_and_may_refuse()
     assert [Path(owner, "key").read_text() for owner in "ab"] == ["key-of-a\n", "key-of-b\n"]
     assert [read_sse(answer)[2]["chunk"]["delta"] for answer in answers[:2]] == ["***\n"] * 2
     assert (answers[2].status_code, answers[2].json()["error"]["message"]) == (402, "out of credit")
+
+
+async def test_configure_can_read_the_request_and_an_owner_sees_no_command():
+    async def configure(owner, request):
+        return {"env": {"A": request.state.forwarded_props["a"], "B": (await request.json())["runId"]}}
+
+    async with Host(agent=sh('echo "$A $B"')) as host, mounted(host, configure=configure) as http:
+        await http.post("/chat", json={**run_input("my prompt"), "forwardedProps": {"a": "1"}})
+        run = (await http.get("/runs/r")).json()
+    assert (run["text"], run["title"]) == ("1 r\n", "my prompt")

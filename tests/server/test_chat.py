@@ -110,7 +110,7 @@ def test_a_busy_thread_names_its_run_or_replaces_it(serve):
 def test_one_socket_takes_turns_an_abort_and_bad_frames(serve):
     server = serve("--", "sh", "-c", 'read -r seconds; echo "$seconds"; sleep "$seconds"')
     with connect(f"{server.ws_url}?runId=first", additional_headers=AUTH) as socket:
-        for bad in ("{", '{"messages":[]}', '{"type":"abort","runId":"nope"}'):
+        for bad in ("{", '{"messages":[]}'):
             socket.send(bad)
             assert [frame["type"] for frame in socket_events(socket)] == ["RUN_ERROR"]
         socket.send(json.dumps(run_input("600", "first")))
@@ -159,3 +159,15 @@ def test_the_prompt_is_the_last_user_message_and_a_request_chooses_nothing_else(
     server = serve("--", "sh", "-c", 'cat; printf %s "$X"')
     saved = b"\xef\xbb\xbf" + json.dumps(body, indent=1).replace("\n", "\r\n").encode()
     assert text_of(chunks(read_sse(server.http.post("/chat", content=saved)))) == "a\nb"
+
+
+def test_a_refused_frame_does_not_end_the_turn_that_is_streaming(serve):
+    gate = Gate()
+    with connect(serve("--", "sh", "-c", f"{gate.sh}; echo one").ws_url, additional_headers=AUTH) as socket:
+        socket.send(json.dumps(run_input()))
+        assert next(socket_events(socket))["chunk"]["type"] == "RUN_STARTED"
+        socket.send(json.dumps({"type": "abort", "runId": "nope"}))
+        socket.send(json.dumps(run_input(run_id="second")))
+        assert [frame["code"] for frame in socket_events(socket)] == ["thread-busy"]
+        gate.open()
+        assert text_of(chunks(socket_events(socket))) == "one\n"

@@ -1,10 +1,13 @@
 """Fan-out, outages, logs, metrics and traces."""
 
 import asyncio
+import fcntl
+import os
 import socket
 import sqlite3
 import tracemalloc
 from contextlib import AsyncExitStack, aclosing, closing
+from pathlib import Path
 
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
@@ -12,6 +15,7 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from prometheus_client.parser import text_string_to_metric_families
 from starlette.middleware import Middleware
+from starlette.middleware.base import BaseHTTPMiddleware
 from starlette.middleware.gzip import GZipMiddleware
 
 from runjournal import Host
@@ -20,7 +24,7 @@ from runjournal.stores import SQLiteStore
 from tests.support.hosting import first, sh
 from tests.support.mounted import mounted
 from tests.support.processes import Gate, until
-from tests.support.server import read_sse, run_input
+from tests.support.server import TOKEN, read_sse, run_input
 
 
 def metrics(server):
@@ -219,3 +223,66 @@ def test_bad_options_are_refused_before_it_serves(cli, args, cause):
 def test_a_port_in_use(cli):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert b"already in use" in cli("serve", "--port", taken.getsockname()[1], status=1).stderr
+
+
+def test_an_agent_holds_no_descriptor_of_the_servers(serve):
+    gate, (reader, writer) = Gate(), os.pipe()
+    inherited = fcntl.fcntl(writer, fcntl.F_DUPFD, 50)
+    server = serve("--", "sh", "-c", gate.sh, pass_fds=[inherited])
+    for fd in (writer, inherited):
+        os.close(fd)
+    server.http.post("/runs", json={"prompt": ""})
+    until(gate.reached)
+    server.kill()
+    with open(reader, "rb") as pipe:
+        assert pipe.read() == b""
+
+
+def test_a_body_that_is_half_sent_at_shutdown_gets_503(serve):
+    server = serve("--", "cat")
+    with socket.create_connection(("127.0.0.1", server.port)) as connection:
+        head = ["POST /chat HTTP/1.1", "Host: x", f"Authorization: Bearer {TOKEN}", "Content-Length: 9"]
+        connection.sendall("\r\n".join([*head, "Expect: 100-continue", "", ""]).encode())
+        assert connection.recv(1000).startswith(b"HTTP/1.1 100")
+        server.process.terminate()
+        assert connection.recv(12) == b"HTTP/1.1 503"
+
+
+def test_head_on_a_live_run_frees_its_connection(serve):
+    server = serve("--", "sleep", 600)
+    server.http.post("/runs", json={"prompt": "", "id": "r"})
+    assert [server.http.head("/runs/r/events").status_code for _ in range(2)] == [200, 200]
+
+
+@pytest.mark.parametrize(("path", "torn"), [("/chat", b"\n: interrupted"), ("/chat/ndjson", b"\n{")])
+async def test_a_break_shows_even_through_middleware_that_ends_every_response(path, torn):
+    middleware = [Middleware(BaseHTTPMiddleware, dispatch=lambda request, call_next: call_next(request))]
+    host = Host(agent=sh(Gate().sh))
+    async with mounted(host, middleware) as http, AsyncExitStack() as stack:
+        async with host:
+            pieces = (
+                await stack.enter_async_context(http.stream("POST", path, json=run_input()))
+            ).aiter_raw()
+            body = await anext(pieces)
+        assert (body + b"".join([piece async for piece in pieces])).endswith(torn)
+
+
+async def test_the_operators_mistake_is_logged_and_not_shown(caplog):
+    async with Host() as host, mounted(host, configure=lambda *_: {"workspace": "/srv/nowhere"}) as http:
+        answer = await http.post("/chat", json=run_input())
+    assert (answer.status_code, "nowhere" in answer.text, "nowhere" in caplog.text) == (503, False, True)
+
+
+async def test_the_command_line_reaches_an_owners_run(cli):
+    async with Host(agent=sh("sleep 600")) as host:
+        await host.start(run_id="r", owner="a")
+    assert (cli("ls", "--json").stdout, cli("ls", "--all-owners").stdout.split()[7:9]) == (b"", [b"a", b"r"])
+    assert cli("cancel", "r", "--owner", "a").stdout == b"r: cancelled\n"
+
+
+def test_a_program_in_the_current_folder_is_found_and_a_relative_argument_is_warned_of(serve):
+    Path("agent").write_text("#!/bin/sh\necho hi")
+    Path("agent").chmod(0o755)
+    server = serve("--", "./agent", "agent")
+    assert read_sse(server.http.post("/chat", json=run_input()))[2]["chunk"]["delta"] == "hi\n"
+    assert "give its full path" in server.logs()[0]["message"]

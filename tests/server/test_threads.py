@@ -79,8 +79,9 @@ def test_each_thread_keeps_its_own_workspace_until_its_runs_are_gone(serve, cli,
         ("a1a2", "git repository"),
         ("b1", "git repository"),
     ]
+    assert cli("exec", "--id", "a3", "--thread", "a", "--", "cat", "notes").stdout == b"a1a2"
     folders = [Path(run["workspace"]) for run in runs]
-    cli("rm", "a2", "b1")
+    cli("rm", "a2", "a3", "b1")
     assert [folder.exists() for folder in folders] == [True, False]
     cli("prune", "--older-than", "0s")
     assert not folders[0].exists()

@@ -121,3 +121,13 @@ async def test_listing_filters_and_pages(store):
     assert await keys(before=(await store.load("k4")).n, thread_id="t") == ["k3", "k2", "k"]
     assert await keys(statuses=["running"], workdir="/work", agent="agent") == ["k"]
     assert await keys(workdir="/elsewhere") == []
+
+
+async def test_retiring_a_thread_and_adding_a_turn_to_it_exclude_each_other(store):
+    assert not await store.retire("k")
+    await store.commit(END)
+    as_read, turn = await store.load("k"), record_of(key="k2", id="r2", turn=2)
+    assert await store.retire("k")
+    assert not await store.create(turn, b"", FIRST, as_read)
+    assert await store.create(turn, b"", FIRST, await store.load("k"))
+    assert not await store.retire("k")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, get_args
 
 from runjournal.agents.protocol import Launch, Turn
-from runjournal.errors import InvalidRequest
+from runjournal.errors import InvalidSetting
 
 Permissions = Literal["ask", "allow", "deny"]
 
@@ -44,9 +44,11 @@ class ClaudeCode:
 
     def __post_init__(self) -> None:
         if self.permissions not in (None, *get_args(Permissions)):
-            raise InvalidRequest(f"permissions is ask, allow or deny, not {self.permissions!r}")
+            raise InvalidSetting(f"permissions is ask, allow or deny, not {self.permissions!r}")
+        if self.api_key is not None and not self.api_key.strip():
+            raise InvalidSetting("api_key is empty; pass None to use the host's own key or login")
         if isinstance(self.extra_args, str) or not isinstance(self.output_schema or {}, Mapping):
-            raise InvalidRequest("extra_args is a list of words, and output_schema a JSON Schema as a dict")
+            raise InvalidSetting("extra_args is a list of words, and output_schema a JSON Schema as a dict")
 
     def launch(self, turn: Turn) -> Launch:
         argv = [self.executable, "--print", "--output-format", "stream-json", "--verbose"]
@@ -72,11 +74,15 @@ class ClaudeCode:
         }
         # With "=", a value that begins with a dash stays a value.
         argv += [f"--{name}={value}" for name, value in options.items() if value is not None]
+        # Given a key, it must not find the host's own credentials, which it might prefer.
+        secrets = dict.fromkeys(_CREDENTIALS, "" if self.api_key else None) | {
+            "ANTHROPIC_API_KEY": self.api_key
+        }
         return Launch(
             argv=[*argv, *self.extra_args],
             format="claude",
             env=env,
-            secrets={**dict.fromkeys(_CREDENTIALS), "ANTHROPIC_API_KEY": self.api_key},
+            secrets=secrets,
             idle_timeout_s=3600,
             needs_prompt=True,
             install_hint=INSTALL_HINT,

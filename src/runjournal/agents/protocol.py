@@ -19,7 +19,7 @@ class Launch(Struct, frozen=True, kw_only=True):
     argv: list[str]
     format: str
     env: dict[str, str] = {}
-    # A value of None takes the variable from the host's environment, if it is set there.
+    # A value of None takes the variable from the host's environment, if it is set there. "" withholds it.
     secrets: dict[str, str | None] = {}
     idle_timeout_s: float | None = None
     needs_prompt: bool = False

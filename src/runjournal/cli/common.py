@@ -8,13 +8,14 @@ from cyclopts import Parameter
 
 from runjournal.cli.terminal import complain
 from runjournal.errors import InvalidRequest, RunJournalError
-from runjournal.host import Host, RunInfo
+from runjournal.host import Host, Run, RunInfo
 
 RunId = Annotated[str, Parameter(name="RUN", help="The run's id.")]
 StoreUrl = Annotated[
     str | None,
     Parameter(help="sqlite:PATH or memory:. Default: $RUNJOURNAL_STORE, or runs.db in the state folder."),
 ]
+Owner = Annotated[str, Parameter(help="Whose runs, where an app has given them owners.", show_default=False)]
 Json = Annotated[bool, Parameter(help="Print JSON, one object to a line.")]
 
 _UNITS_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -55,10 +56,11 @@ def show_duration(seconds: float) -> str:
     return f"{max(seconds, 0):.1f}s" if seconds < 10 else f"{seconds:.0f}s"
 
 
-def command_line(verb: str, run_id: str, store: str | None, *options: str) -> str:
+def command_line(verb: str, run: Run, store: str | None, *options: str) -> str:
     """A command that the user can paste."""
     options += ("--store", store) if store else ()
-    words = [*options, "--", run_id] if run_id.startswith("-") else [run_id, *options]
+    options += (f"--owner={run.owner}",) if run.owner else ()
+    words = [*options, "--", run.id] if run.id.startswith("-") else [run.id, *options]
     return shlex.join(["runjournal", verb, *words])
 
 

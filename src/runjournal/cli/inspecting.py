@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 from cyclopts import Parameter
 
-from runjournal.cli.common import Json, RunId, StoreUrl, brief_host, show_duration, summary
+from runjournal.cli.common import Json, Owner, RunId, StoreUrl, brief_host, show_duration, summary
 from runjournal.cli.terminal import complain, one_line, plain, say, say_json, write
 from runjournal.errors import InvalidRequest, RunActive, RunJournalError
 from runjournal.host import RunInfo
@@ -24,6 +24,8 @@ async def ls(
         int | None, Parameter(help="At most this many; 0 is all. Default: 50, or all as JSON.")
     ] = None,
     json: Json = False,
+    all_owners: Annotated[bool, Parameter(help="Every owner's runs.")] = False,
+    owner: Owner = "",
     store: StoreUrl = None,
 ) -> None:
     """List runs, newest first."""
@@ -35,7 +37,9 @@ async def ls(
         listed, last = 0, None
         while not most or listed < most:
             size = min(most - listed, _PAGE) if most else _PAGE
-            page = await host.runs(thread_id=thread, before=last, limit=size)
+            page = await host.runs(
+                owner=owner, all_owners=all_owners, thread_id=thread, before=last, limit=size
+            )
             say_json(*(run.info for run in page)) if json else rows.extend(run.info for run in page)
             if len(page) < size:
                 break
@@ -48,10 +52,14 @@ async def ls(
 
 def _table(infos: list[RunInfo]) -> str:
     now = datetime.now(UTC)
-    rows = [("RUN", "STATUS", "AGENT", "AGE", "THREAD", "TITLE")]
+    rows: list[tuple[str, ...]] = [("RUN", "STATUS", "AGENT", "AGE", "THREAD", "TITLE")]
     for info in infos:
         age = show_duration((now - info.created_at).total_seconds())
         rows.append((info.id, info.status, info.agent, age, info.thread_id, one_line(info.title, 48)))
+    if any(info.owner for info in infos):
+        rows = [
+            (owner, *row) for owner, row in zip(["OWNER", *(info.owner for info in infos)], rows, strict=True)
+        ]
     widths = [min(max(map(len, column)), 40) for column in zip(*rows, strict=True)]
     return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
@@ -62,11 +70,12 @@ async def show(
     *,
     transcript: Annotated[bool, Parameter(help="All its messages, which outlive `prune`.")] = False,
     json: Json = False,
+    owner: Owner = "",
     store: StoreUrl = None,
 ) -> None:
     """Show a run's status, outcome and last message."""
     async with brief_host(store) as host:
-        run = await host.get(run_id)
+        run = await host.get(run_id, owner=owner)
         await run.refresh()
         info = await run.report()
         messages = await run.transcript() if transcript else []
@@ -96,10 +105,10 @@ async def show(
         say("\n" + "\n".join(lines if len(lines) <= _TEXT_LINES else ["…", *lines[1:]]))
 
 
-async def diff(run_id: RunId, /, *, store: StoreUrl = None) -> None:
+async def diff(run_id: RunId, /, *, owner: Owner = "", store: StoreUrl = None) -> None:
     """Print what an ended run changed in its git workspace, as a patch for `git apply`."""
     async with brief_host(store) as host:
-        run = await host.get(run_id)
+        run = await host.get(run_id, owner=owner)
         info, patch = await run.refresh(), await run.diff()
     if not info.ended_at:
         raise RunActive(run_id)
@@ -108,9 +117,9 @@ async def diff(run_id: RunId, /, *, store: StoreUrl = None) -> None:
     write(1, plain(patch.decode(errors="replace")).encode() if os.isatty(1) else patch)
 
 
-async def verify(run_id: RunId, /, *, store: StoreUrl = None) -> None:
+async def verify(run_id: RunId, /, *, owner: Owner = "", store: StoreUrl = None) -> None:
     """Replay the journal of a live run, or a kept one, and check the stored events against it."""
     async with brief_host(store) as host:
-        counts = await (await host.get(run_id)).verify()
+        counts = await (await host.get(run_id, owner=owner)).verify()
     pending = f"; {counts.pending} more are not stored" if counts.pending else ""
     say(f"ok: {counts.matched} events match the journal, and hosts made the other {counts.by_host}{pending}")

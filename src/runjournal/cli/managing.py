@@ -4,17 +4,17 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from runjournal.cli.common import RunId, StoreUrl, brief_host, parse_duration
+from runjournal.cli.common import Owner, RunId, StoreUrl, brief_host, parse_duration
 from runjournal.cli.session import Session
 from runjournal.cli.terminal import say
 
 
-async def cancel(run_id: RunId, /, *, store: StoreUrl = None) -> int:
+async def cancel(run_id: RunId, /, *, owner: Owner = "", store: StoreUrl = None) -> int:
     """Stop a run's agent and all that it started, and wait until that is confirmed."""
     session = Session(store)
 
     async def work() -> int:
-        info = await (await session.host.get(run_id)).cancel()
+        info = await (await session.host.get(run_id, owner=owner)).cancel()
         say(f"{run_id}: {'' if info.status == 'cancelled' else 'had already '}{info.status}")
         return 0
 
@@ -28,11 +28,12 @@ async def rm(
     force: Annotated[
         bool, Parameter(help="Also a run that is live, has a backlog or is out of reach.")
     ] = False,
+    owner: Owner = "",
     store: StoreUrl = None,
 ) -> None:
-    """Remove ended runs with their events, patches and kept journals. A local workspace stays."""
+    """Remove ended runs with their events, patches and kept journals. A workspace that you named stays."""
     async with brief_host(store) as host:
-        for run in [await host.get(run_id) for run_id in dict.fromkeys(run_ids)]:
+        for run in [await host.get(run_id, owner=owner) for run_id in dict.fromkeys(run_ids)]:
             await run.remove(force=force)
             say(f"{run.id}: removed")
 
@@ -42,7 +43,10 @@ async def prune(
     older_than: Annotated[str, Parameter(help="How long ago a run must have ended, such as 30d.")],
     store: StoreUrl = None,
 ) -> None:
-    """Drop the events and kept journals of old runs. Their results and transcripts stay."""
+    """Drop old runs' events and kept journals, and the workspaces that a server made for their threads.
+
+    Results, patches and transcripts stay.
+    """
     age_s = parse_duration("--older-than", older_than, bare_seconds=False) or 0
     async with brief_host(store) as host:
         count = await host.prune(age_s)

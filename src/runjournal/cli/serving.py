@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import shutil
 from typing import Annotated, Literal
 
 from cyclopts import Parameter
@@ -13,13 +14,14 @@ from runjournal.cli.terminal import say
 from runjournal.errors import InvalidRequest
 from runjournal.home import home_path
 from runjournal.host import Host
+from runjournal.host.observer import logger
 from runjournal.host.request import Request
 
 
 def serve(
     command: Annotated[
         Names | None,
-        Parameter(name="CMD", help="After `--`: a command to run for each prompt, on its stdin."),
+        Parameter(name="CMD", help="After `--`: a command that gets each prompt on stdin."),
     ] = None,
     /,
     *,
@@ -49,6 +51,11 @@ def serve(
     options = options or RunOptions()
     if format != "text" and not command:
         raise InvalidRequest("--format is for a command; give one after `--`")
+    if command and (model or permissions != "ask"):
+        raise InvalidRequest("--model and --permissions are for an agent, not for a command")
+    logs.log_to_stderr()
+    if command and options.workspace is None:
+        command = _findable(command)
     settings = options.settings()
     settings["agent"] = (
         Command(command, format=format) if command else ClaudeCode(model=model, permissions=permissions)
@@ -77,5 +84,16 @@ def serve(
             if not ipaddress.ip_address(address).is_loopback:
                 say("This is plain HTTP beyond this machine. Put a TLS proxy in front of it.")
 
-        logs.log_to_stderr()
         process.serve(app, listener, ready)
+
+
+def _findable(command: list[str]) -> list[str]:
+    """Each thread works in a folder of its own, where a relative path leads nowhere."""
+    program, *arguments = command
+    program = os.path.abspath(program) if "/" in program else program
+    if not shutil.which(program):
+        logger.warning("command not found: %s", program)
+    for number, argument in enumerate(arguments, 1):
+        if not os.path.isabs(argument) and os.path.isfile(argument):
+            logger.warning("argument %d is a file here, but runs work elsewhere; give its full path", number)
+    return [program, *arguments]

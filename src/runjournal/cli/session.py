@@ -51,7 +51,7 @@ class Session:
         if self.run and not self.run.info.ended_at and self.store != "memory:":
             after = ("--after", self.last_event_id) if self.last_event_id else ()
             state = "the cancel is recorded" if self.run.status == "cancelling" else "the run goes on"
-            complain(f"{state}. Watch it with: {command_line('attach', self.run.id, self.store, *after)}")
+            complain(f"{state}. Watch it with: {command_line('attach', self.run, self.store, *after)}")
         # The writer may be stuck in a full pipe.
         os._exit(self._leave.result())
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from runjournal.cli.common import Json, RunId, StoreUrl, command_line, exit_status, summary
+from runjournal.cli.common import Json, Owner, RunId, StoreUrl, command_line, exit_status, summary
 from runjournal.cli.session import Session
 from runjournal.cli.terminal import say, say_json, write
 from runjournal.formats.encoding import decode_batch, envelope
@@ -21,13 +21,14 @@ async def attach(
     *,
     after: Annotated[str | None, Parameter(help="Start after the event with this id.")] = None,
     json: Json = False,
+    owner: Owner = "",
     store: StoreUrl = None,
 ) -> int:
     """Replay a run, then follow it. Takes the run over if it has no host. Ctrl-C only stops watching."""
     session = Session(store)
 
     async def work() -> int:
-        return await follow(session, await session.host.get(run_id), after, json=json)
+        return await follow(session, await session.host.get(run_id, owner=owner), after, json=json)
 
     return await session.hold(work)
 
@@ -37,13 +38,14 @@ async def wait(
     /,
     *,
     json: Json = False,
+    owner: Owner = "",
     store: StoreUrl = None,
 ) -> int:
     """Wait for runs to end. The exit status is that of the first one that did not complete."""
     session = Session(store)
 
     async def work() -> int:
-        runs = [await session.host.get(run_id) for run_id in run_ids]
+        runs = [await session.host.get(run_id, owner=owner) for run_id in run_ids]
         infos = await asyncio.gather(*(run.ended() for run in runs))
         for info in infos:
             say_json(info) if json else say(f"{info.id}: {summary(info)}")
@@ -86,7 +88,7 @@ async def _print_for_people(session: Session, run: Run, after: str | None) -> No
 
     session.before_leaving = clear_status
     if not run.info.ended_at:
-        renderer.note(f"run {run.id} · to come back to it: {command_line('attach', run.id, session.store)}")
+        renderer.note(f"run {run.id} · to come back to it: {command_line('attach', run, session.store)}")
     status = asyncio.create_task(show_status())
     try:
         async with aclosing(run.batches(after)) as batches:
@@ -98,5 +100,5 @@ async def _print_for_people(session: Session, run: Run, after: str | None) -> No
         status.cancel()
     renderer.ending(run.info)
     if await run.diff():
-        renderer.note(f"files changed; see them with: {command_line('diff', run.id, session.store)}")
+        renderer.note(f"files changed; see them with: {command_line('diff', run, session.store)}")
     await session.write(renderer.take())

@@ -147,7 +147,7 @@ class Stream:
                 self.masker.value(content),
                 "tool",
                 subagent_run_id=call.owner if call else owner,
-                metadata={"tanstack": {"state": "output-error"}} if failed else None,
+                metadata=ev.FAILED_TOOL if failed else None,
             )
         )
 

@@ -42,7 +42,7 @@ class Driver:
     ) -> None:
         self._context = context
         self._sandbox = sandbox
-        self._record = record
+        self.record = record
         self._private = private
         self._claimed = claimed
         self._brief = brief
@@ -55,7 +55,7 @@ class Driver:
     def notice(self, head: Head) -> None:
         """Tell the driver what the store says of its run."""
         cancelled = head.status == "cancelling" and not self._knows_of_cancel
-        if self._claimed and (cancelled or head.epoch > self._record.epoch):
+        if self._claimed and (cancelled or head.epoch > self.record.epoch):
             self._knows_of_cancel |= cancelled
             self._interrupter.interrupt()
 
@@ -66,12 +66,12 @@ class Driver:
 
     async def _drive(self) -> None:
         pause_s, reload = _RETRY_S[0], False
-        driven_run.set(self._record)
+        driven_run.set(self.record)
         if self._claimed:
             self._announce(takeover=False)
         try:
             while True:
-                version = self._record.version
+                version = self.record.version
                 try:
                     return await (self._release() if self._releasing else self._try(reload=reload))
                 except _CaughtUp:
@@ -82,7 +82,7 @@ class Driver:
                     self._context.report(error)
                     self._releasing |= self._brief
                     self.caught_up.set()
-                    moved = self._record.version != version
+                    moved = self.record.version != version
                     pause_s = _RETRY_S[0] if moved else min(pause_s * 2, _RETRY_S[1])
                     with suppress(Interrupted):
                         async with self._interrupter.allowed():
@@ -92,13 +92,13 @@ class Driver:
                 self._interrupter.pending, reload = False, True
         finally:
             self.caught_up.set()
-            self._context.slots.leave(self._record.key)
-            self._context.behind_since.pop(self._record.key, None)
+            self._context.slots.leave(self.record.key)
+            self._context.behind_since.pop(self.record.key, None)
             for observer in self._context.observers if self._claimed else ():
-                observer.released(self._record)
+                observer.released(self.record)
 
     async def _try(self, *, reload: bool) -> None:
-        context, known = self._context, self._record
+        context, known = self._context, self.record
         if not self._claimed and not known.ended:
             async with self._interrupter.allowed():
                 record = await context.store.claim(known.key, context.host_id)
@@ -108,7 +108,7 @@ class Driver:
                 record = None
         if record is None:
             return
-        self._record = record
+        self.record = record
         if not self._claimed and not record.ended:
             self._claimed = True
             self._announce(takeover=True)
@@ -124,7 +124,7 @@ class Driver:
 
     def _announce(self, *, takeover: bool) -> None:
         for observer in self._context.observers:
-            observer.claimed(self._record, takeover=takeover)
+            observer.claimed(self.record, takeover=takeover)
 
     def _on_caught_up(self) -> None:
         if self._brief:
@@ -134,7 +134,7 @@ class Driver:
     async def _release(self) -> None:
         """It is tried until it works: a host that lives on keeps its lease, and with it the claim."""
         if self._claimed:
-            await self._context.store.release(self._record.key, self._record.epoch)
+            await self._context.store.release(self.record.key, self.record.epoch)
 
 
 async def clean_up(context: Context, sandbox: Sandbox, record: RunRecord) -> None:
@@ -158,6 +158,9 @@ async def remove_files(context: Context, sandbox: Sandbox, record: RunRecord, *,
                 shell, paths_of(record), keep_journal=record.spec.keep_journal and not everything
             )
             latest = await context.store.runs(record.owner, thread_id=record.thread_id, limit=2)
-            if all(run.ended for run in latest):
-                unused = all(run.pruned or run.key == record.key for run in latest)
-                await sandbox.release(place, destroy=everything and unused)
+            unused = everything and place.own and all(run.pruned or run.key == record.key for run in latest)
+            # Once it is retired, no new turn can take the workspace while it is being destroyed.
+            if unused and latest and await context.store.retire(latest[0].key):
+                await sandbox.release(place, destroy=True)
+            elif all(run.ended for run in latest):
+                await sandbox.release(place, destroy=False)

@@ -160,6 +160,7 @@ class Host:
         self,
         *,
         owner: str = "",
+        all_owners: bool = False,
         thread_id: str | None = None,
         statuses: Collection[Status] | None = None,
         workspace: str | os.PathLike[str] | None = None,
@@ -175,9 +176,10 @@ class Host:
             raise InvalidRequest(f"statuses is a list of some of: {', '.join(get_args(Status))}")
         if limit < 1 or not isinstance(before, Run | None):
             raise InvalidRequest("limit is at least 1, and before is the last Run of the previous page")
-        await scheduler.catch_up(owner=owner)
+        whose = None if all_owners else owner or ""
+        await scheduler.catch_up_listing(whose, thread_id)
         records = await self._store.runs(
-            owner,
+            whose,
             thread_id=thread_id,
             statuses=statuses,
             workdir=None if workspace is None else os.path.abspath(workspace),
@@ -265,7 +267,7 @@ class Host:
         )
         first = encode_batch(0, [RunStarted(thread_id, run_id)], by_host=True)
         try:
-            created = await self._store.create(record, request.stored_prompt, first)
+            created = await self._store.create(record, request.stored_prompt, first, previous)
         except BaseException:
             # It may have been stored all the same, and no other host would take it from this one.
             scheduler.drive(request.sandbox, record, private)

@@ -15,7 +15,7 @@ from msgspec.structs import replace
 
 from runjournal import limits
 from runjournal.agents import Agent, Launch, Turn
-from runjournal.errors import InvalidRequest, StartFailed, TooLarge
+from runjournal.errors import InvalidRequest, InvalidSetting, StartFailed, TooLarge
 from runjournal.formats import FORMATS
 from runjournal.formats.masking import Masker
 from runjournal.records import RunRecord, SecretSource, Spec
@@ -38,6 +38,7 @@ class Settings(TypedDict, total=False):
     secrets: Variables | None
     timeout: Duration | None
     idle_timeout: Duration | None
+    title: str | None
     keep_journal: bool | None
     diff: bool | None
 
@@ -71,7 +72,7 @@ def seconds(what: str, duration: Duration | None) -> float | None:
     if value is not None and not (
         isinstance(value, int | float) and math.isfinite(value) and 0 <= value < 2**31
     ):
-        raise InvalidRequest(
+        raise InvalidSetting(
             f"{what} is a number of seconds or a timedelta, from 0 to 68 years; not {duration!r}"
         )
     return value
@@ -86,7 +87,7 @@ def checked(settings: Settings) -> Settings:
     if not hasattr(given.get("agent", Agent), "launch") or not hasattr(
         given.get("sandbox", Sandbox), "place"
     ):
-        raise InvalidRequest("agent and sandbox take objects, such as ClaudeCode() and Local()")
+        raise InvalidSetting("agent and sandbox take objects, such as ClaudeCode() and Local()")
     seconds("timeout", given.get("timeout"))
     seconds("idle_timeout", given.get("idle_timeout"))
     return given
@@ -100,7 +101,7 @@ def _variables(given: Variables | None) -> dict[str, str | None]:
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
             # What follows "=" may be a secret.
             shown = name.partition("=")
-            raise InvalidRequest(
+            raise InvalidSetting(
                 f"{shown[0] + shown[1]!r:.80} is not the name of a variable; give NAME alone"
             )
         if value is not None:
@@ -110,13 +111,13 @@ def _variables(given: Variables | None) -> dict[str, str | None]:
 
 def _check_text(what: str, text: str) -> str:
     if not isinstance(text, str) or re.search("[\x00\ud800-\udfff]", text):
-        raise InvalidRequest(f"{what} must be a string of valid UTF-8 with no NUL")
+        raise InvalidSetting(f"{what} must be a string of valid UTF-8 with no NUL")
     return text
 
 
 def _from_environment(name: str) -> str:
     if name not in os.environ:
-        raise InvalidRequest(f"the environment variable {name} is not set")
+        raise InvalidSetting(f"the environment variable {name} is not set")
     return _check_text(f"the value of {name}", os.environ[name])
 
 
@@ -150,7 +151,11 @@ class Request:
         self._sources: dict[str, SecretSource] = {}
         # An agent's key may be missing, since it may have a login, or be given as an ordinary variable.
         keys = {name: value or self._env.get(name) for name, value in launch.secrets.items()}
-        keys = {name: value for name, value in keys.items() if value or os.environ.get(name)}
+        keys = {
+            name: value
+            for name, value in keys.items()
+            if value or (launch.secrets[name] is None and os.environ.get(name))
+        }
         self._add_secrets(
             keys, "run" if "agent" in run or keys.keys() & _variables(run.get("env")) else "host"
         )
@@ -171,7 +176,7 @@ class Request:
     def _launch(self, session: str | None) -> Launch:
         launch = self._agent.launch(Turn(isolated=self.sandbox.isolated, session=session))
         if launch.format not in FORMATS:
-            raise InvalidRequest(f"unknown format {launch.format!r}; use one of {', '.join(FORMATS)}")
+            raise InvalidSetting(f"unknown format {launch.format!r}; use one of {', '.join(FORMATS)}")
         for word in launch.argv:
             _check_text("each word of a command", word)
         return launch
@@ -186,7 +191,7 @@ class Request:
         workspace = settings.get("workspace")
         place = self.sandbox.place(
             os.fspath(workspace) if isinstance(workspace, os.PathLike) else workspace,
-            previous.spec.place if previous else None,
+            previous.spec.place if previous and not previous.retired else None,
         )
         _check_text("the workspace's path", place.workdir + place.journal_dir)
         # A repository around a thread's own workspace is not the agent's to work in.
@@ -195,9 +200,13 @@ class Request:
         named = {name: _from_environment(name) for name, value in self._env.items() if value is None}
         argv, stored_env = mask.value(launch.argv), {name: mask.text(value) for name, value in env.items()}
         prompt_start = self.stored_prompt[: 4 * _TITLE_CHARS].decode(errors="ignore")
+        title, default_title = (
+            settings.get("title"),
+            prompt_start if launch.needs_prompt else shlex.join(argv),
+        )
         spec = Spec(
             agent=self._agent.name,
-            title=(prompt_start if launch.needs_prompt else shlex.join(argv))[:_TITLE_CHARS],
+            title=mask.text(title if title is not None else default_title)[:_TITLE_CHARS],
             argv=argv,
             format=launch.format,
             place=place,

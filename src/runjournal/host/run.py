@@ -29,6 +29,7 @@ class RunInfo(Struct, frozen=True, kw_only=True):
 
     id: str
     thread_id: str
+    owner: str
     status: Status
     agent: str
     format: str
@@ -93,6 +94,7 @@ class Run:
         return RunInfo(
             id=record.id,
             thread_id=record.thread_id,
+            owner=record.owner,
             agent=record.spec.agent,
             format=record.spec.format,
             title=record.spec.title,

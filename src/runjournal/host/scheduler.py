@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 from runjournal.errors import (
     HostClosed,
@@ -24,6 +24,7 @@ from runjournal.records import RunRecord
 from runjournal.sandboxes import Sandbox
 
 _TICK_S = 0.05
+_LISTING_WAIT_S = 0.5
 _CLOSE_TIMEOUT_S = 5.0
 
 
@@ -85,14 +86,28 @@ class Scheduler:
             driver = self.drivers[record.key] = Driver(self.context, sandbox, record, private, **options)
             driver.task.add_done_callback(lambda _: self.drivers.pop(record.key))
 
-    async def catch_up(self, key: str | None = None, *, owner: str | None = None) -> None:
-        """Make the record of one run true, or the statuses of all of an owner's, where they had no host."""
-        orphans = [orphan for orphan in await self.context.store.orphans() if key in (None, orphan)]
-        await asyncio.gather(
-            *(self._adopt_one(orphan, brief=not self._adopts, owner=owner) for orphan in orphans)
-        )
-        for driver in [driver for driven, driver in self.drivers.items() if key in (None, driven)]:
+    async def catch_up(self, key: str) -> None:
+        """Make a run's record true, where it had no host."""
+        if key in await self.context.store.orphans():
+            await self._adopt_one(key, brief=not self._adopts)
+        if driver := self.drivers.get(key):
             await driver.caught_up.wait()
+
+    async def catch_up_listing(self, owner: str | None, thread_id: str | None) -> None:
+        """Make true the statuses of runs that had no host."""
+
+        def listed(record: RunRecord) -> bool:
+            return owner in (None, record.owner) and thread_id in (None, record.thread_id)
+
+        orphans = await self.context.store.orphans()
+        await asyncio.gather(
+            *(self._adopt_one(key, brief=not self._adopts, listed=listed) for key in orphans)
+        )
+        # A host that adopts goes on with a backlog afterwards, so its callers need not wait for one.
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LISTING_WAIT_S if self._adopts else None):
+                for driver in [driver for driver in self.drivers.values() if listed(driver.record)]:
+                    await driver.caught_up.wait()
 
     @asynccontextmanager
     async def watching(self, record: RunRecord) -> AsyncIterator[Feed]:
@@ -161,8 +176,10 @@ class Scheduler:
             if self._adopts or key in self.context.feeds:
                 await self._adopt_one(key)
 
-    async def _adopt_one(self, key: str, *, brief: bool = False, owner: str | None = None) -> None:
-        """With `owner` it is for a listing, which need not read the backlog of an agent that is at work."""
+    async def _adopt_one(
+        self, key: str, *, brief: bool = False, listed: Callable[[RunRecord], bool] | None = None
+    ) -> None:
+        """With `listed` it is for a listing, which need not read the backlog of an agent that is at work."""
         if key in self.drivers or key in self._beyond_reach:
             return
         try:
@@ -173,7 +190,7 @@ class Scheduler:
             # One damaged record must not keep the other runs from their host.
             self._beyond_reach.add(key)
             return self.context.report(error)
-        if record is None or owner not in (None, record.owner):
+        if record is None or (listed and not listed(record)):
             return
         sandbox = self.sandbox_for(record)
         if sandbox is None or not (record.ended or can_drive(record)):
@@ -183,7 +200,7 @@ class Scheduler:
                 self.context.report(
                     NoHost(f"run {record.id!r} has no host, and this one cannot drive it: {why}")
                 )
-        elif not (brief and owner is not None and await _at_work(sandbox, record)) and self.is_open:
+        elif not (brief and listed and await _at_work(sandbox, record)) and self.is_open:
             self.drive(sandbox, record, brief=brief)
 
 

@@ -5,15 +5,15 @@ import copy
 import os
 import secrets
 import shlex
-import signal
-from collections.abc import AsyncGenerator, AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
 
-from runjournal.errors import InvalidRequest, SandboxError, SandboxUnreachable, StartFailed
+from runjournal.errors import InvalidSetting, SandboxError, StartFailed
 from runjournal.home import home_path, make_private_folder
 from runjournal.limits import KIB
 from runjournal.records import Place
+from runjournal.sandboxes.child import Child, spawn
 from runjournal.sandboxes.protocol import Capabilities, Empty, Output, Workspace
 
 _HOST_ONLY_VARIABLES = frozenset({"RUNJOURNAL_TOKEN", "RUNJOURNAL_STORE", "RUNJOURNAL_RUN"})
@@ -51,11 +51,15 @@ class Local:
     def place(self, workspace: Workspace | None, previous: Place | None) -> Place:
         named = (None if isinstance(workspace, Empty) else workspace) or self._workspace
         own = isinstance(workspace, Empty) and not named
-        if own and previous and previous.own and self.reaches(previous):
+        if not named and previous and previous.own and self.reaches(previous):
             return previous
         folder = str(self._home / "workspaces" / secrets.token_hex(12)) if own else named or "."
-        if not own and (not os.path.isdir(folder) or (folder == "." and not os.stat(".").st_nlink)):
-            raise InvalidRequest(f"the workspace {folder!r} is not a folder")
+        workdir = ""
+        # The current folder may have been deleted.
+        with suppress(OSError):
+            workdir = os.path.abspath(folder)
+        if not own and not os.path.isdir(workdir):
+            raise InvalidSetting(f"the workspace {folder!r} is not a folder")
         try:
             make_private_folder(self._home)
             make_private_folder(self._home / "journals")
@@ -64,7 +68,7 @@ class Local:
             home_id = os.readlink(self._home / "id")
         except OSError as error:
             raise SandboxError(f"cannot write to the state folder {self._home}: {error.strerror}") from error
-        return Place("local", os.path.abspath(folder), str(self._home / "journals"), {"home": home_id}, own)
+        return Place("local", workdir, str(self._home / "journals"), {"home": home_id}, own)
 
     def reaches(self, place: Place) -> bool:
         # Host names change and repeat. What counts is seeing the very same state folder.
@@ -102,53 +106,17 @@ class Local:
                 raise SandboxError(f"cannot remove the workspace {place.workdir}")
 
     async def run(self, script: str, stdin: bytes = b"") -> Output:
-        async with self._spawn(script) as process:
-            assert process.stdin
-            # Before Python 3.12, `communicate` leaves stdin open when it has nothing to send.
-            if not stdin:
-                process.stdin.close()
-            stdout, stderr = await process.communicate(stdin or None)
-            return Output(await process.wait(), stdout, stderr)
+        async with self._spawn(script) as child:
+            child.stdin.write(stdin)
+            child.stdin.close()
+            stdout, stderr = await asyncio.gather(child.stdout.read(), child.stderr.read())
+            return Output(await child.wait(), stdout, stderr)
 
     async def stream(self, script: str) -> AsyncGenerator[bytes, None]:
-        async with self._spawn(_TETHER % script) as process:
-            assert process.stdout
-            while data := await process.stdout.read(512 * KIB):
+        async with self._spawn(_TETHER % script) as child:
+            while data := await child.stdout.read(512 * KIB):
                 yield data
 
-    @asynccontextmanager
-    async def _spawn(self, script: str) -> AsyncIterator[asyncio.subprocess.Process]:
-        # As `create_subprocess_exec`, which does not give out the transport that can close the pipes.
-        loop = asyncio.get_running_loop()
-        try:
-            transport, protocol = await loop.subprocess_exec(
-                lambda: asyncio.subprocess.SubprocessStreamProtocol(512 * KIB, loop),
-                *self._shell,
-                "-c",
-                script,
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=asyncio.subprocess.PIPE,
-                cwd=self._workspace,
-                env={name: value for name, value in os.environ.items() if name not in _HOST_ONLY_VARIABLES},
-                start_new_session=True,
-            )
-        except OSError as error:
-            where = f" in {self._workspace}" if self._workspace else ""
-            raise SandboxUnreachable(f"cannot start {self._shell[0]}{where}: {error.strerror}") from error
-        process = asyncio.subprocess.Process(transport, protocol, loop)
-        try:
-            yield process
-        except BaseException:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(process.pid, signal.SIGKILL)
-            raise
-        finally:
-            # What the script detached may hold the pipes for ever, so they are closed, not drained.
-            assert process.stdin
-            if process.stdin.transport.get_write_buffer_size():
-                process.stdin.transport.abort()
-            for fd in range(3):
-                if pipe := transport.get_pipe_transport(fd):
-                    pipe.close()
-            await process.wait()
+    def _spawn(self, script: str) -> AbstractAsyncContextManager[Child]:
+        env = {name: value for name, value in os.environ.items() if name not in _HOST_ONLY_VARIABLES}
+        return spawn([*self._shell, "-c", script], self._workspace, env)

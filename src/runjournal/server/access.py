@@ -10,9 +10,11 @@ from typing import Any, TypeVar, cast
 
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection
+from starlette.types import Scope
 
 from runjournal.errors import InvalidRequest, RequestError
 from runjournal.host import Host, Run
+from runjournal.server.logs import note
 
 T = TypeVar("T")
 
@@ -31,7 +33,9 @@ class _Operator(str):
 OPERATOR = _Operator()
 
 
-def unauthorized(message: str = "send a valid token as `Authorization: Bearer TOKEN`") -> HTTPException:
+def unauthorized(
+    message: str = "credentials are missing or wrong; a token goes in `Authorization: Bearer TOKEN`",
+) -> HTTPException:
     return HTTPException(401, message, {"www-authenticate": "Bearer"})
 
 
@@ -60,10 +64,11 @@ async def owner_of(connection: HTTPConnection, auth: Auth) -> str:
         raise unauthorized()
     if not isinstance(owner, str):
         raise TypeError(f"auth returns the owner as a string, or None to refuse; not {type(owner).__name__}")
+    note(connection.scope, owner=owner)
     return owner
 
 
-def lift_subprotocol_token(scope: dict[str, Any]) -> str | None:
+def lift_subprotocol_token(scope: Scope) -> str | None:
     """Put a WebSocket's `bearer.TOKEN` subprotocol where `auth` looks. Returns the subprotocol to accept."""
     offered = scope.get("subprotocols") or []
     bearer = next((name for name in offered if name.startswith(_BEARER_SUBPROTOCOL)), None)
@@ -92,7 +97,9 @@ def check_origin(connection: HTTPConnection, origins: Collection[str]) -> None:
     # Behind a proxy the Host header may be the proxy's choice, but the browser itself says this.
     own = headers.get("sec-fetch-site") == "same-origin" or origin.partition("://")[2] == headers.get("host")
     if origin and not own and origin not in origins:
-        raise HTTPException(403, f"the origin {origin!r:.200} is not one that this server names")
+        raise HTTPException(
+            403, f"the origin {origin!r:.200} is not named by --origin, or `origins` in create_app"
+        )
 
 
 def make_ticket(run: Run) -> str:

@@ -18,17 +18,20 @@ from starlette.websockets import WebSocket
 
 from runjournal.errors import InvalidRequest, RunJournalError
 from runjournal.host import Host
-from runjournal.host.observer import logger
 from runjournal.host.request import Duration, seconds
 from runjournal.server.access import Auth, check_origin, checked_origins, lift_subprotocol_token, owner_of
+from runjournal.server.logs import log_failure, log_request
 from runjournal.server.metrics import Metrics
 from runjournal.server.openapi import document
 from runjournal.server.routes import JSON, Operation, operations
 from runjournal.server.service import Configure, Service
 from runjournal.server.sockets import ChatSocket
-from runjournal.server.wire import error_response, json_response
+from runjournal.server.wire import error_response, json_response, with_limits
 
 HEARTBEAT_S = 15.0
+
+# The chat routes and the runs API name these differently, and one that is ignored gives a wrong answer.
+_EASILY_CONFUSED = {"threadId", "thread_id", "runId", "run_id", "offset", "after"}
 
 
 def create_app(
@@ -52,6 +55,8 @@ def create_app(
         raise InvalidRequest("auth is a function from a request to its owner, such as bearer_token(TOKEN)")
     if not (heartbeat_s := seconds("heartbeat", heartbeat)):
         raise InvalidRequest("a heartbeat is longer than 0 seconds")
+    if on_busy not in ("error", "cancel"):
+        raise InvalidRequest(f"on_busy is 'error' or 'cancel', not {on_busy!r}")
     operators = {operators} if isinstance(operators, str) else set(operators)
     service = Service(host, auth, configure, checked_origins(origins), operators, heartbeat_s, on_busy)
     metrics = Metrics(host)
@@ -64,9 +69,20 @@ def create_app(
         return json_response(document(table, request.scope.get("root_path", "")))
 
     async def socket(websocket: WebSocket) -> None:
-        subprotocol = lift_subprotocol_token(websocket.scope)  # type: ignore[arg-type]
-        check_origin(websocket, service.origins)
-        await ChatSocket(service, websocket, await owner_of(websocket, auth)).serve(subprotocol)
+        began, subprotocol = time.perf_counter(), lift_subprotocol_token(websocket.scope)
+        try:
+            check_origin(websocket, service.origins)
+            chat = ChatSocket(service, websocket, await owner_of(websocket, auth))
+            await chat.accept(subprotocol)
+        except (RunJournalError, HTTPException) as error:
+            log_failure(websocket.scope, error)
+            refusal = error_response(error)
+            log_request(websocket.scope, "/chat/ws", refusal.status_code, time.perf_counter() - began)
+            can_answer = "websocket.http.response" in websocket.scope.get("extensions", {})
+            await (websocket.send_denial_response(refusal) if can_answer else websocket.close(1008))
+        else:
+            log_request(websocket.scope, "/chat/ws", 101, time.perf_counter() - began)
+            await chat.serve()
 
     @asynccontextmanager
     async def lifespan(_: Starlette) -> AsyncIterator[None]:
@@ -88,7 +104,7 @@ def create_app(
             WebSocketRoute("/chat/ws", socket),
         ],
         middleware=middleware,
-        exception_handlers={RunJournalError: _refuse, HTTPException: _refuse},
+        exception_handlers={HTTPException: _refuse},
         lifespan=lifespan,
     )
     app.router.redirect_slashes = False
@@ -109,7 +125,7 @@ def _trace(host: Host) -> None:
 def _endpoint(service: Service, by_method: dict[str, Operation]) -> Callable[[Request], Awaitable[Response]]:
     async def endpoint(request: Request) -> Response:
         op, began = by_method["GET" if request.method == "HEAD" else request.method], time.perf_counter()
-        owner = None
+        owner, request = None, with_limits(request, service.shutdown)
         try:
             if op.method == "POST" and not request.headers.get("authorization", "").startswith("Bearer "):
                 check_origin(request, service.origins)
@@ -117,26 +133,23 @@ def _endpoint(service: Service, by_method: dict[str, Operation]) -> Callable[[Re
                 op.access == "owner or ticket" and "ticket" not in request.query_params
             ):
                 owner = await owner_of(request, service.auth)
+            if op.query and (wrong := (request.query_params.keys() & _EASILY_CONFUSED) - op.query.keys()):
+                raise InvalidRequest(
+                    f"this route has no parameter {min(wrong)}; it takes: {', '.join(op.query)}"
+                )
             response = await op.handler(service, request, owner)
         except (RunJournalError, HTTPException) as error:
+            log_failure(request.scope, error)
             response = error_response(error)
         if op.access != "anyone":
-            # The route and not the URL, which may hold a ticket.
-            fields = {"method": op.method, "route": op.path, "status": response.status_code, "owner": owner}
-            fields |= {"run_id": request.scope.get("runjournal.run_id")}
-            logger.info("request", extra={**fields, "ms": round((time.perf_counter() - began) * 1000, 1)})
+            log_request(request.scope, op.path, response.status_code, time.perf_counter() - began)
         return response
 
     return endpoint
 
 
-async def _refuse(connection: Any, error: Any) -> Any:
-    """For what no endpoint catches: an unknown path or method, and a WebSocket's handshake."""
-    if isinstance(connection, WebSocket) and "websocket.http.response" not in connection.scope.get(
-        "extensions", {}
-    ):
-        await connection.close(1008)
-        return None
+async def _refuse(request: Request, error: Any) -> Response:
+    """For an unknown path or method."""
     return error_response(error)
 
 

@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 from starlette.exceptions import HTTPException
 from starlette.requests import HTTPConnection, Request
 from starlette.responses import Response
 
-from runjournal.errors import InvalidRequest
+from runjournal.errors import InvalidRequest, TooLarge
 from runjournal.host import Run
+from runjournal.limits import MIB, show_bytes
 from runjournal.server.history import read_history
 from runjournal.server.runs import cancelled
 from runjournal.server.service import Service
@@ -16,23 +17,46 @@ from runjournal.server.streams import Cursor, EventStream, Framing
 from runjournal.server.wire import decode, json_response, read_body, read_limit
 
 _HISTORY_MESSAGES = 1000
+_PROPS_BYTES = MIB
+_ASIDES = ("system", "developer", "activity")
 
 
-class Part(Struct):
+class Part(Struct, gc=False):
     type: str
     # AG-UI's name for it, and TanStack's.
     text: str | None = None
     content: str | None = None
 
+    def as_text(self) -> str:
+        text = self.content if self.text is None else self.text
+        if self.type != "text" or text is None:
+            raise InvalidRequest(
+                f"a prompt is text, and this one has a part of type {self.type!r:.40} without any"
+            )
+        return text
 
-class UserMessage(Struct):
+
+_Content: Any = str | list[Part] | None
+_Props: Any = dict[str, Any] | None
+
+
+def _absent() -> Raw:
+    return Raw(b"null")
+
+
+class InputMessage(Struct, gc=False):
+    """Its content is left undecoded, since clients send the whole history with each turn."""
+
     role: str
-    content: str | list[Part] | None = None
-    parts: list[Part] = []
+    content: Raw = field(default_factory=_absent)
+    parts: Raw = field(default_factory=_absent)
 
-
-class _AnyMessage(Struct):
-    role: str = ""
+    def text(self) -> str:
+        content: str | list[Part] | None = decode(bytes(self.content), _Content)
+        content = decode(bytes(self.parts), _Content) if content is None else content
+        if content is None:
+            raise InvalidRequest("the last user message has no content")
+        return content if isinstance(content, str) else "\n".join(part.as_text() for part in content)
 
 
 class RunInput(Struct, rename="camel"):
@@ -40,23 +64,37 @@ class RunInput(Struct, rename="camel"):
 
     thread_id: str | None = None
     run_id: str | None = None
-    # Left undecoded, since clients send the whole history with each turn.
-    messages: list[Raw] = []
-    resume: list[Any] | None = None
+    messages: list[InputMessage] = []
+    forwarded_props: Raw = field(default_factory=_absent)
+    resume: Raw = field(default_factory=_absent)
+    # AG-UI's Python models write these names unless they are told otherwise.
+    snake_thread_id: str | None = field(default=None, name="thread_id")
+    snake_run_id: str | None = field(default=None, name="run_id")
+
+    def __post_init__(self) -> None:
+        self.thread_id = self.snake_thread_id if self.thread_id is None else self.thread_id
+        self.run_id = self.snake_run_id if self.run_id is None else self.run_id
 
     def prompt(self) -> str:
-        if self.resume:
+        if bytes(self.resume).strip(b"[] \t\r\n") not in (b"", b"null"):
             raise InvalidRequest("this run has no interrupt to resume")
-        for raw in map(bytes, reversed(self.messages)):
-            if decode(raw, _AnyMessage).role == "user":
-                message = decode(raw, UserMessage)
-                if isinstance(message.content, str):
-                    return message.content
-                parts = message.content or message.parts
-                if other := next((part.type for part in parts if part.type != "text"), None):
-                    raise InvalidRequest(f"a prompt is text, and this one has a part of type {other!r:.40}")
-                return "\n".join(part.text or part.content or "" for part in parts)
-        raise InvalidRequest("messages holds no message with the role 'user'")
+        last = next((message for message in reversed(self.messages) if message.role not in _ASIDES), None)
+        if last is None:
+            raise InvalidRequest("messages holds no message with the role 'user'")
+        # An earlier prompt has been answered, and must not run again.
+        if last.role != "user":
+            raise InvalidRequest(
+                f"the last message has the role {last.role!r:.40}; a run needs it to be 'user'"
+            )
+        return last.text()
+
+    async def start(self, service: Service, connection: HTTPConnection, owner: str) -> Run:
+        props = None
+        if service.configure:
+            if len(self.forwarded_props) > _PROPS_BYTES:
+                raise TooLarge(f"forwardedProps has at most {show_bytes(_PROPS_BYTES)}")
+            props = decode(bytes(self.forwarded_props), _Props)
+        return await service.start(connection, owner, self.prompt(), self.run_id, self.thread_id, props)
 
 
 class CancelInput(Struct, rename="camel"):
@@ -68,7 +106,7 @@ class CancelInput(Struct, rename="camel"):
 
 def join_cursor(connection: HTTPConnection, run: Run) -> Cursor:
     """A client that reconnects keeps its first offset in the URL, so the header wins."""
-    after = connection.headers.get("last-event-id") or connection.query_params.get("offset", "-1")
+    after = connection.headers.get("last-event-id") or connection.query_params.get("offset") or "-1"
     if after == "now":
         after = f"{run.event_id_prefix}{run.info.events - 1}"
     return Cursor(run, None if after == "-1" else after, repeat_ending=True)
@@ -77,13 +115,14 @@ def join_cursor(connection: HTTPConnection, run: Run) -> Cursor:
 async def start(service: Service, request: Request, owner: str, framing: Framing) -> Response:
     """Start a run and stream it. With Last-Event-ID it resumes, and starts nothing."""
     body = await read_body(request, RunInput)
-    run_id = request.headers.get("x-run-id") if body.run_id is None else body.run_id
+    if body.run_id is None:
+        body.run_id = request.headers.get("x-run-id")
     if not (after := request.headers.get("last-event-id")):
-        run = await service.start(request, owner, body.prompt(), run_id, body.thread_id)
-    elif run_id is None:
+        run = await body.start(service, request, owner)
+    elif body.run_id is None:
         raise InvalidRequest("Last-Event-ID needs the runId of the run to resume")
     else:
-        run = await service.get(request, owner, run_id)
+        run = await service.get(request, owner, body.run_id)
     return EventStream(service, Cursor(run, after or None, repeat_ending=True), framing)
 
 
@@ -107,6 +146,6 @@ async def cancel(service: Service, request: Request, owner: str) -> Response:
         return await cancelled(service, await service.get(request, owner, body.run_id))
     if body.thread_id is None:
         raise InvalidRequest("give runId or threadId")
-    for run in await service.host.runs(owner=owner, thread_id=body.thread_id, limit=1):
+    if run := await service.latest(owner, body.thread_id):
         return await cancelled(service, run)
     raise HTTPException(404, f"there is no thread {body.thread_id!r}")

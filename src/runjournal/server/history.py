@@ -8,11 +8,14 @@ import msgspec
 from msgspec import Struct
 
 from runjournal.errors import InvalidRequest, UnknownRun
-from runjournal.events import Message
+from runjournal.events import FAILED_TOOL, Message
 from runjournal.formats.masking import Masker
 from runjournal.host import Host, Run
+from runjournal.limits import MIB
 
 _RUNS_AT_ONCE = 50
+# A page ends with the run that takes it past this.
+_PAGE_BYTES = 16 * MIB
 
 
 class UIMessage(Struct, rename="camel", omit_defaults=True):
@@ -47,13 +50,14 @@ async def read_history(host: Host, owner: str, thread_id: str, limit: int, befor
         end, run = await _read_cursor(host, owner, thread_id, before)
         runs = [run]
     pages: list[list[UIMessage]] = []
-    cursor = None
+    cursor, room = None, _PAGE_BYTES
     while runs:
         for run in runs:
             messages = (await _messages_of(run))[:end]
             start, end = max(0, len(messages) - limit), None
             pages.append(messages[start:])
-            limit -= len(pages[-1])
+            room -= len(msgspec.json.encode(pages[-1]))
+            limit = limit - len(pages[-1]) if room > 0 else 0
             if start:
                 cursor = f"{start}:{run.id}"
                 break
@@ -139,7 +143,7 @@ def _result(message: Message, call: dict[str, Any]) -> dict[str, Any]:
         "content": content,
         "state": call["state"],
     }
-    return result if message.error is None else {**result, "error": message.error}
+    return result if message.error is None else {**result, "error": message.error, "metadata": FAILED_TOOL}
 
 
 def _parsed(text: str) -> Any:

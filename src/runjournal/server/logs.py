@@ -1,16 +1,43 @@
-"""Logs as one JSON object to a line."""
+"""What is logged of a request, and logs as one JSON object to a line."""
 
 import logging
 from datetime import UTC, datetime
 
 import msgspec
+from starlette.types import Scope
 
+from runjournal.errors import InvalidSetting, RequestError, RunJournalError
 from runjournal.formats.encoding import escape_json
+from runjournal.host.observer import logger
+from runjournal.server.shutdown import Stopping
 
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
 
 # How a stream is broken on purpose, so that its client reconnects.
 _EXPECTED = "ASGI callable returned without completing response."
+
+
+def note(scope: Scope, **fields: object) -> None:
+    """Add to what this request's log lines say."""
+    scope.setdefault("runjournal.log", {}).update(fields)
+
+
+def log_request(scope: Scope, route: str, status: int, seconds: float) -> None:
+    # The route and not the URL, which may hold a ticket.
+    fields = {
+        "method": scope.get("method", "GET"),
+        "route": route,
+        "status": status,
+        "ms": round(seconds * 1000, 1),
+    }
+    logger.info("request", extra={**fields, **scope.get("runjournal.log", {})})
+
+
+def log_failure(scope: Scope, error: Exception) -> None:
+    """Log what is the operator's to mend, and not the caller's."""
+    theirs = isinstance(error, RequestError) and not isinstance(error, InvalidSetting)
+    if isinstance(error, RunJournalError) and not theirs and not isinstance(error, Stopping):
+        logger.warning("%s", error, extra=scope.get("runjournal.log"))
 
 
 class JsonFormatter(logging.Formatter):

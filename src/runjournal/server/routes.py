@@ -39,14 +39,6 @@ class Operation:
     access: Literal["owner", "owner or ticket", "anyone"] = "owner"
 
 
-class ChatInput(Struct, rename="camel"):
-    """AG-UI's run input. The last user message is the prompt. Other fields are ignored."""
-
-    messages: list[chat.UserMessage]
-    thread_id: str | None = None
-    run_id: str | None = None
-
-
 class Health(Struct):
     status: Literal["ok"]
 
@@ -71,7 +63,7 @@ def operations(metrics: Metrics) -> list[Operation]:
     for path, framing in (("/chat", SSE), ("/chat/ndjson", NDJSON)):
         start, join = (partial(handler, framing=framing) for handler in (chat.start, chat.join))
         table += [
-            Operation("POST", path, start, {framing.media_type: None}, ChatInput, resumes=True),
+            Operation("POST", path, start, {framing.media_type: None}, chat.RunInput, resumes=True),
             Operation(
                 "GET", path, join, {framing.media_type: None, JSON: History}, query=joining, resumes=True
             ),

@@ -8,16 +8,20 @@ from typing import Any, Literal
 
 from starlette.requests import HTTPConnection
 
+from runjournal.errors import ThreadBusy
 from runjournal.host import Host, Run
 from runjournal.host.request import Settings
 from runjournal.sandboxes import Empty
 from runjournal.server.access import Auth, resolved
+from runjournal.server.logs import note
 from runjournal.server.shutdown import Shutdown
 
 Configure = Callable[[str, Any], Settings | Awaitable[Settings | None] | None]
 
 # TanStack's client gives a cancel 10 s.
 _CANCEL_WAIT_S = 8
+# A Stop and the prompt after it travel on two connections, and the prompt may come first.
+_BUSY_TRIES, _BUSY_PAUSE_S = 4, 0.1
 
 
 @dataclass
@@ -30,34 +34,65 @@ class Service:
     heartbeat_s: float
     on_busy: Literal["error", "cancel"]
     shutdown: Shutdown = field(default_factory=Shutdown)
-    # By owner and run id, so that a Stop which overtakes its own start can wait for it.
-    _starting: dict[tuple[str, str | None], asyncio.Event] = field(default_factory=dict)
+    # The owner, run id and thread id of each start under way, so that a Stop which overtakes one can wait.
+    _starting: dict[asyncio.Event, tuple[str, str | None, str | None]] = field(default_factory=dict)
 
     async def start(
-        self, connection: HTTPConnection, owner: str, prompt: str, run_id: str | None, thread_id: str | None
+        self,
+        connection: HTTPConnection,
+        owner: str,
+        prompt: str,
+        run_id: str | None,
+        thread_id: str | None,
+        props: dict[str, Any] | None = None,
     ) -> Run:
-        started = self._starting[owner, run_id] = asyncio.Event()
+        # For `configure`, which has no body to read where the request is a WebSocket.
+        connection.state.run_id, connection.state.thread_id = run_id, thread_id
+        connection.state.forwarded_props = props or {}
+        started = asyncio.Event()
+        self._starting[started] = owner, run_id, thread_id
         try:
-            settings: Settings = {
-                **((self.configure and await resolved(self.configure(owner, connection))) or {})
-            }
+            configured = await resolved(self.configure(owner, connection)) if self.configure else None
+            # A command's own title would show the operator's arguments.
+            settings: Settings = {"title": prompt, **(configured or {})}
             if not settings.get("workspace") and not self.host.settings.get("workspace"):
                 settings["workspace"] = Empty()
-            run = await self.host.start(
-                prompt, run_id=run_id, thread_id=thread_id, owner=owner, on_busy=self.on_busy, **settings
-            )
+            for patience in reversed(range(_BUSY_TRIES)):
+                try:
+                    run = await self.host.start(
+                        prompt,
+                        run_id=run_id,
+                        thread_id=thread_id,
+                        owner=owner,
+                        on_busy=self.on_busy,
+                        **settings,
+                    )
+                    break
+                except ThreadBusy:
+                    if not patience:
+                        raise
+                    await asyncio.sleep(_BUSY_PAUSE_S)
         finally:
             started.set()
-            self._starting.pop((owner, run_id), None)
-        connection.scope["runjournal.run_id"] = run.id
+            del self._starting[started]
+        note(connection.scope, run_id=run.id)
         return run
 
     async def get(self, connection: HTTPConnection, owner: str, run_id: str) -> Run:
-        if starting := self._starting.get((owner, run_id)):
-            await starting.wait()
+        for started in [event for event, ids in self._starting.items() if ids[:2] == (owner, run_id)]:
+            await started.wait()
         run = await self.host.get(run_id, owner=owner)
-        connection.scope["runjournal.run_id"] = run.id
+        note(connection.scope, run_id=run.id)
         return run
+
+    async def latest(self, owner: str, thread_id: str) -> Run | None:
+        runs = await self.host.runs(owner=owner, thread_id=thread_id, limit=1)
+        # A start that finds a live run is waiting for this very cancel.
+        if not runs or runs[0].info.ended_at:
+            for started in [event for event, ids in self._starting.items() if ids[::2] == (owner, thread_id)]:
+                await started.wait()
+                runs = await self.host.runs(owner=owner, thread_id=thread_id, limit=1)
+        return next(iter(runs), None)
 
     async def cancel(self, run: Run) -> None:
         """Waits a while for the confirmation. The request holds either way."""

@@ -14,10 +14,14 @@ from typing import Any
 from runjournal.errors import HostClosed
 
 
+class Stopping(HostClosed):
+    """The server is stopping, which is no fault."""
+
+
 class Shutdown:
     def __init__(self) -> None:
         self.begun = False
-        self._streams: set[asyncio.Task[Any]] = set()
+        self._streams: set[Callable[[], object]] = set()
         self._loop: asyncio.AbstractEventLoop | None = None
 
     def check(self) -> None:
@@ -30,22 +34,23 @@ class Shutdown:
                     if callable(theirs := signal.getsignal(number)):
                         signal.signal(number, self._before(theirs, loop))
         if self.begun:
-            raise HostClosed
+            raise Stopping
 
     @contextmanager
-    def ends(self, stream: asyncio.Task[Any]) -> Iterator[None]:
-        self._streams.add(stream)
+    def ends(self, stop: Callable[[], object]) -> Iterator[None]:
+        """Calls `stop` if the shutdown comes before the end of the block."""
+        self._streams.add(stop)
         if self.begun:
-            stream.cancel()
+            stop()
         try:
             yield
         finally:
-            self._streams.discard(stream)
+            self._streams.discard(stop)
 
     def begin(self) -> None:
         self.begun = True
-        for stream in self._streams:
-            stream.cancel()
+        for stop in self._streams:
+            stop()
 
     def _before(
         self, theirs: Callable[[int, FrameType | None], Any], loop: asyncio.AbstractEventLoop

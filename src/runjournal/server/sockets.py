@@ -7,10 +7,11 @@ import msgspec
 from starlette.exceptions import HTTPException
 from starlette.websockets import WebSocket, WebSocketDisconnect
 
-from runjournal.errors import RunJournalError, TooLarge
+from runjournal.errors import InvalidRequest, RequestError, RunJournalError, TooLarge
 from runjournal.events import RunError
 from runjournal.limits import BODY_BYTES, show_bytes
 from runjournal.server.chat import RunInput, join_cursor
+from runjournal.server.logs import log_failure
 from runjournal.server.service import Service
 from runjournal.server.streams import NDJSON, Cursor, first_of
 from runjournal.server.wire import decode, problem_of
@@ -18,6 +19,8 @@ from runjournal.server.wire import decode, problem_of
 _DONE, _RESTARTING = 1000, 1012
 # A backlog is sent without a pause, and must not keep the loop from other work.
 _FRAMES_AT_ONCE = 256
+# A page that stops a run to send the next prompt sends it within this time.
+_HOLD_AFTER_ABORT_S = 1.0
 
 
 class _Frame(RunInput):
@@ -29,21 +32,27 @@ class ChatSocket:
         self._service = service
         self._socket = socket
         self._owner = owner
+        self._joined: Cursor | None = None
+        self._flowing = asyncio.Event()
+        self._flowing.set()
+        self._release: asyncio.TimerHandle | None = None
         self._turn: asyncio.Task[None] | None = None
         self._close_code: asyncio.Future[int] = asyncio.get_running_loop().create_future()
 
-    async def serve(self, subprotocol: str | None) -> None:
-        service, query = self._service, self._socket.query_params
-        service.shutdown.check()
-        joined = None
+    async def accept(self, subprotocol: str | None) -> None:
+        """What it raises can still be answered with an HTTP status."""
+        query = self._socket.query_params
+        self._service.shutdown.check()
         if "offset" in query:
-            run = await service.get(self._socket, self._owner, query.get("runId", ""))
-            joined = join_cursor(self._socket, run)
+            run = await self._service.get(self._socket, self._owner, query.get("runId", ""))
+            self._joined = join_cursor(self._socket, run)
         await self._socket.accept(subprotocol)
-        if joined:
-            self._turn = asyncio.create_task(self._stream(joined, then_close=True))
+
+    async def serve(self) -> None:
+        if self._joined:
+            self._turn = asyncio.create_task(self._stream(self._joined, then_close=True))
         try:
-            await first_of(service, self._closing(), self._listen(), self._ping())
+            await first_of(self._service, self._socket.scope, self._closing(), self._listen(), self._ping())
         finally:
             await self._end_turn()
         # Any code but 1000 tells a client that the run is not over.
@@ -63,6 +72,7 @@ class ChatSocket:
             try:
                 await self._obey(message.get("bytes") or (message.get("text") or "").encode())
             except (RunJournalError, HTTPException) as error:
+                log_failure(self._socket.scope, error)
                 _, problem = problem_of(error)
                 await self._send(msgspec.json.encode(RunError(problem.message, problem.code)))
 
@@ -71,19 +81,36 @@ class ChatSocket:
             raise TooLarge(f"a frame has at most {show_bytes(BODY_BYTES)}")
         frame, service = decode(data, _Frame), self._service
         if frame.type == "abort":
-            await (await service.get(self._socket, self._owner, frame.run_id or "")).cancel(wait=False)
+            # An error here would read as the end of whichever run is streaming.
+            with suppress(RequestError):
+                run = await service.get(self._socket, self._owner, frame.run_id or "")
+                self._hold(_HOLD_AFTER_ABORT_S)
+                await run.cancel(wait=False)
         elif frame.type not in ("ping", "pong"):
-            prompt = frame.prompt()
-            # A client reads whatever comes next as the new run's.
-            await self._end_turn()
-            run = await service.start(self._socket, self._owner, prompt, frame.run_id, frame.thread_id)
+            if frame.type and not frame.messages:
+                raise InvalidRequest(f"a frame is run input, or has the type 'abort'; not {frame.type!r:.40}")
+            self._hold(None)
+            try:
+                run = await frame.start(service, self._socket, self._owner)
+                await self._end_turn()
+            finally:
+                self._flowing.set()
             self._turn = asyncio.create_task(self._stream(Cursor(run, None, repeat_ending=True)))
+
+    def _hold(self, seconds: float | None) -> None:
+        """A client reads whatever follows its prompt as the new run's, so the last run's frames must wait."""
+        self._flowing.clear()
+        if self._release:
+            self._release.cancel()
+        if seconds:
+            self._release = asyncio.get_running_loop().call_later(seconds, self._flowing.set)
 
     async def _stream(self, cursor: Cursor, *, then_close: bool = False) -> None:
         try:
             async with aclosing(cursor.frames(NDJSON)) as frames:
                 async for lines in frames:
                     for count, line in enumerate(lines.split(b"\n")[:-1], 1):
+                        await self._flowing.wait()
                         await self._send(line)
                         if count % _FRAMES_AT_ONCE == 0:
                             await asyncio.sleep(0)

@@ -2,17 +2,17 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Callable, Coroutine
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any
 
 from msgspec import Struct
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from runjournal.errors import HostClosed, RunJournalError
+from runjournal.errors import RunJournalError
 from runjournal.formats.encoding import envelope
 from runjournal.host import Run
-from runjournal.host.observer import logger
+from runjournal.server.logs import log_failure
 from runjournal.server.service import Service
 
 _HEADERS = {
@@ -29,12 +29,18 @@ class Framing(Struct, frozen=True):
     # The template of an event with no id.
     bare: bytes
     heartbeat: bytes
+    # An unfinished line. It tells a client of a break that a proxy or middleware has made look like an end.
+    torn: bytes
 
 
 SSE = Framing(
-    "text/event-stream", lambda ids: b"id: %s%%d\ndata: %%s\n\n" % ids.encode(), b"data: %s\n\n", b":\n\n"
+    "text/event-stream",
+    lambda ids: b"id: %s%%d\ndata: %%s\n\n" % ids.encode(),
+    b"data: %s\n\n",
+    b":\n\n",
+    b": interrupted",
 )
-NDJSON = Framing("application/x-ndjson", lambda ids: envelope(ids) + b"\n", b"%s\n", b"\n")
+NDJSON = Framing("application/x-ndjson", lambda ids: envelope(ids) + b"\n", b"%s\n", b"\n", b"{")
 
 
 class Cursor:
@@ -59,11 +65,11 @@ class Cursor:
                 yield framing.bare % batch.lines()[-1] if again else batch.framed(template)
 
 
-async def first_of(service: Service, *work: Coroutine[Any, Any, None]) -> bool:
+async def first_of(service: Service, scope: Scope, *work: Coroutine[Any, Any, None]) -> bool:
     """Run these until one ends or the server stops. True if it was the first, and it ended well."""
     tasks = [asyncio.create_task(each) for each in work]
     try:
-        with service.shutdown.ends(tasks[0]):
+        with service.shutdown.ends(tasks[0].cancel):
             done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
     finally:
         for task in tasks:
@@ -71,9 +77,9 @@ async def first_of(service: Service, *work: Coroutine[Any, Any, None]) -> bool:
         errors = await asyncio.gather(*tasks, return_exceptions=True)
     for error in errors:
         # An OSError is a viewer that has gone.
-        if isinstance(error, RunJournalError) and not isinstance(error, HostClosed):
-            logger.warning("%s", error)
-        elif isinstance(error, Exception) and not isinstance(error, HostClosed | OSError):
+        if isinstance(error, RunJournalError):
+            log_failure(scope, error)
+        elif isinstance(error, Exception) and not isinstance(error, OSError):
             raise error
     return tasks[0] in done and errors[0] is None
 
@@ -107,8 +113,14 @@ class EventStream(Response):
                 pass
 
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        if scope["method"] == "HEAD":
+            return await send({"type": "http.response.body", "body": b""})
         if self._cursor.waits:
             # Some middleware and proxies hold the headers until there is a body.
             await write(self._framing.heartbeat)
-        if await first_of(self._service, events(), heartbeats(), disconnect()):
+        if await first_of(self._service, scope, events(), heartbeats(), disconnect()):
             await send({"type": "http.response.body", "body": b""})
+        else:
+            # A stalled viewer takes no more bytes.
+            with suppress(OSError):
+                await asyncio.wait_for(write(self._framing.torn), 0.1)

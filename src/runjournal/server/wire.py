@@ -1,25 +1,30 @@
 """JSON bodies in and out, and the HTTP form of each error."""
 
+import asyncio
 import codecs
 from typing import TypeVar
 
 import msgspec
 from msgspec import Struct
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, HTTPConnection, Request
+from starlette.requests import HTTPConnection, Request
 from starlette.responses import Response
+from starlette.types import Message
 
 from runjournal import errors
 from runjournal.formats.encoding import escape_json
-from runjournal.host.observer import logger
 from runjournal.limits import BODY_BYTES, show_bytes
+from runjournal.server.shutdown import Shutdown, Stopping
 
 T = TypeVar("T")
+
+_BODY_PAUSE_S = 60
 
 PRIVATE = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 
 # The first that matches.
 _ERRORS: dict[type[Exception], tuple[int, str]] = {
+    errors.InvalidSetting: (503, "agent-unavailable"),
     errors.TooLarge: (413, "too-large"),
     errors.InvalidEventId: (400, "invalid-event-id"),
     errors.UnknownRun: (404, "unknown-run"),
@@ -32,7 +37,7 @@ _ERRORS: dict[type[Exception], tuple[int, str]] = {
     errors.HostClosed: (503, "host-unavailable"),
     errors.RunJournalError: (503, "sandbox-unavailable"),
 }
-_CODES = {401: "unauthorized", 403: "forbidden", 404: "not-found", 405: "method-not-allowed"}
+_CODES = {401: "unauthorized", 403: "forbidden", 404: "not-found", 405: "method-not-allowed", 408: "timeout"}
 
 
 class Problem(Struct, omit_defaults=True, rename="camel"):
@@ -53,12 +58,12 @@ def json_response(value: object, status: int = 200, headers: dict[str, str] | No
 
 def problem_of(error: errors.RunJournalError | HTTPException) -> tuple[int, Problem]:
     if isinstance(error, HTTPException):
-        return error.status_code, Problem(_CODES.get(error.status_code, "refused"), str(error.detail))
+        detail: object = error.detail
+        message = detail if isinstance(detail, str) else msgspec.json.encode(detail, enc_hook=str).decode()
+        return error.status_code, Problem(_CODES.get(error.status_code, "refused"), message)
     status, code = next(answer for kind, answer in _ERRORS.items() if isinstance(error, kind))
     if status == 503:
         # The cause names paths and addresses, which are the operator's business.
-        if not isinstance(error, errors.HostClosed):
-            logger.warning("%s", error)
         return status, Problem(code, f"the {code.removesuffix('-unavailable')} is unavailable; try again")
     return status, Problem(code, str(error), error.run_id if isinstance(error, errors.ThreadBusy) else None)
 
@@ -79,19 +84,29 @@ def decode(data: bytes, shape: type[T]) -> T:
 
 
 async def read_body(request: Request, shape: type[T]) -> T:
-    too_large = errors.TooLarge(f"a request's body has at most {show_bytes(BODY_BYTES)}")
-    declared = request.headers.get("content-length", "")
-    if declared.isdecimal() and int(declared[:20]) > BODY_BYTES:
-        raise too_large
-    body = bytearray()
-    try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > BODY_BYTES:
-                raise too_large
-    except ClientDisconnect:
-        raise errors.InvalidRequest("the request's body was cut off") from None
-    return decode(bytes(body), shape)
+    return decode(await request.body(), shape)
+
+
+def with_limits(request: Request, shutdown: Shutdown) -> Request:
+    """The same request, whose body is bounded in size and time whoever reads it."""
+    declared, size = request.headers.get("content-length", ""), 0
+
+    async def receive() -> Message:
+        nonlocal size
+        if not declared.isdecimal() or int(declared[:20]) <= BODY_BYTES:
+            try:
+                async with asyncio.timeout(_BODY_PAUSE_S) as waiting:
+                    with shutdown.ends(lambda: None if waiting.expired() else waiting.reschedule(0)):
+                        message = await request.receive()
+            except TimeoutError:
+                raise (Stopping() if shutdown.begun else HTTPException(408, "the body stalled")) from None
+            if message["type"] != "http.request":
+                raise errors.InvalidRequest("the request's body was cut off")
+            if (size := size + len(message.get("body", b""))) <= BODY_BYTES:
+                return message
+        raise errors.TooLarge(f"a request's body has at most {show_bytes(BODY_BYTES)}")
+
+    return Request(request.scope, receive)
 
 
 def read_limit(request: HTTPConnection, default: int, most: int) -> int:

@@ -22,10 +22,13 @@ class Store(Protocol):
 
     async def aclose(self) -> None: ...
 
-    async def create(self, record: RunRecord, prompt: bytes, first: Batch) -> bool:
+    async def create(
+        self, record: RunRecord, prompt: bytes, first: Batch, previous: RunRecord | None = None
+    ) -> bool:
         """Store a run, claimed by `record.host`, with its first events and its prompt as inbox entry 0.
 
-        False, with nothing stored, if its owner already has that id, or that turn of that thread.
+        False, with nothing stored, if its owner already has that id, or that turn of that thread, or if
+        `previous` has been removed or retired since it was read.
         """
 
     async def get(self, owner: str, run_id: str) -> RunRecord | None: ...
@@ -87,6 +90,9 @@ class Store(Protocol):
     async def cleaned(self, key: str) -> None: ...
 
     async def defer_cleanup(self, key: str, reason: str, delay_s: float) -> None: ...
+
+    async def retire(self, key: str) -> bool:
+        """Mark an ended run retired. False, with no change, unless it is the latest of its thread."""
 
     async def prunable(self, age_s: float, after: int = 0, limit: int = 100) -> list[RunRecord]:
         """Runs that ended at least `age_s` ago and still have their events, by `n` from `after`."""

@@ -52,8 +52,13 @@ class SQLiteStore:
         self._opened = None
         self._exit.close()
 
-    async def create(self, record: RunRecord, prompt: bytes, first: Batch) -> bool:
+    async def create(
+        self, record: RunRecord, prompt: bytes, first: Batch, previous: RunRecord | None = None
+    ) -> bool:
         def work(db: Connection) -> bool:
+            as_read = "SELECT 1 FROM runs WHERE key = ? AND retired = ?"
+            if previous and not db.execute(as_read, (previous.key, previous.retired)).fetchone():
+                return False
             row = {name: getattr(record, name) for name in _COLUMNS}
             row.update(n=None, created_at=time.time(), events=first.count, due_at=0)
             inserted = db.execute(
@@ -216,6 +221,13 @@ class SQLiteStore:
             reason,
             key,
         )
+
+    async def retire(self, key: str) -> bool:
+        sql = (
+            "UPDATE runs AS r SET retired = 1 WHERE key = ? AND ended_at AND turn ="
+            " (SELECT max(turn) FROM runs WHERE owner = r.owner AND thread_id = r.thread_id)"
+        )
+        return await self._db.write(lambda db: db.execute(sql, (key,)).rowcount > 0)
 
     async def prunable(self, age_s: float, after: int = 0, limit: int = 100) -> list[RunRecord]:
         where = "NOT pruned AND n > ? AND ended_at <= ? ORDER BY n LIMIT ?"

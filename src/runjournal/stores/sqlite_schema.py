@@ -24,6 +24,7 @@ MIGRATIONS: list[list[str]] = [
             due_at REAL,
             cleanup_error TEXT,
             pruned INTEGER NOT NULL DEFAULT 0,
+            retired INTEGER NOT NULL DEFAULT 0,
             outcome BLOB,
             checkpoint BLOB NOT NULL,
             UNIQUE (owner, id),
