@@ -5,6 +5,8 @@ import multiprocessing
 import sys
 from importlib import import_module
 
+import uvloop
+
 BENCHMARKS = [
     "reader.yardstick",
     "reader.lines",
@@ -15,6 +17,12 @@ BENCHMARKS = [
     "host.events_text",
     "host.takeover",
     "cli.commands",
+    "server.throughput",
+    "server.latency",
+    "server.first_event",
+    "server.viewers",
+    "server.many_runs",
+    "server.history",
 ]
 
 
@@ -31,7 +39,10 @@ def main() -> None:
 
 def run(name: str) -> None:
     module, function = name.split(".")
-    asyncio.run(getattr(import_module(f"benchmarks.{module}"), function)())
+    # The server's clients share its cores, so they get the quicker loop.
+    (uvloop.run if module == "server" else asyncio.run)(
+        getattr(import_module(f"benchmarks.{module}"), function)()
+    )
 
 
 main()
