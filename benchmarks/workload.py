@@ -42,6 +42,8 @@ def scratch() -> Iterator[Path]:
             yield Path(folder)
         finally:
             os.chdir(back)
+    # Or the next measure's commits would wait for this one's writes.
+    os.sync()
 
 
 async def median(measure: Callable[[], Awaitable[float]], repeats: int = REPEATS) -> float:

@@ -87,7 +87,7 @@ async def test_a_sandbox_that_is_gone_ends_the_run_with_its_events_kept():
         if gone.is_set():
             raise SandboxGone("the container is gone")
 
-    async with Host(agent=sh(f"echo one; {Gate().sh}"), sandbox=Faulty(before)) as host:
+    async with Host(agent=sh(f"echo one; {Gate().sh}"), sandbox=Faulty(before, direct_reads=False)) as host:
         run = await host.start()
         await first(run, "TEXT_MESSAGE_CONTENT")
         gone.set()

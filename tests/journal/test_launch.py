@@ -7,11 +7,14 @@ import shutil
 import stat
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
 from runjournal.errors import SandboxUnreachable, StartFailed
-from runjournal.journal import wrapper
+from runjournal.journal import journal_paths, journaled_command, wrapper
+from runjournal.journal.probe import Sighting, look
+from runjournal.sandboxes import Local
 from tests.support.processes import Gate, eventually, processes_of
 from tests.support.shells import NONCE, Staged, Tampered, commands_of, wrapper_of
 from tests.support.tools import need_program
@@ -143,13 +146,19 @@ async def test_unstage_removes_only_its_own_ticket(run):
     assert not run.folder.exists()
 
 
-async def test_what_cannot_start_is_refused_when_staged(run, home):
-    with pytest.raises(StartFailed, match=r"command not found: absent\. Install it") as refusal:
-        await run.stage(["absent"], install_hint="Install it", stdin=b"x" * 1_000_000)
-    assert refusal.value.exit_code == 127
+async def test_every_launch_of_what_cannot_start_hears_why(run):
+    await run.stage(["absent"], install_hint="Install it", stdin=b"x" * 1_000_000)
+    for _ in range(2):
+        with pytest.raises(StartFailed, match=r"^command not found: absent\. Install it$") as refusal:
+            await wrapper.launch(run.shell, run.paths, 1)
+        assert refusal.value.exit_code == 127
+    await run.stage("true", workdir="absent", ticket=2)
     with pytest.raises(StartFailed, match="absent is not a folder"):
-        await run.stage("true", workdir="absent")
-    assert not home.exists()
+        await wrapper.launch(run.shell, run.paths, 2)
+    assert not run.file(".ndjson").exists()
+
+
+async def test_a_folder_that_cannot_be_written_is_refused_when_staged(run, home):
     home.write_text("")
     with pytest.raises(StartFailed, match="cannot write to"):
         await run.stage("true")
@@ -173,3 +182,16 @@ async def test_the_wrapper_notes_when_the_agent_exited(run):
     await run.start("true")
     await run.ending()
     assert started - 2 < int(run.file(".exit").read_text()) <= time.time()
+
+
+async def test_a_glance_agrees_with_the_shell():
+    direct, shell, paths, gate = Local(), Local(direct_reads=False), journal_paths("r", Path.cwd()), Gate()
+    await direct.run(journaled_command(f"echo out; echo error >&2; {gate.sh}", paths))
+    await eventually(gate.reached)
+    assert await look(direct, paths) == await look(shell, paths) == Sighting("alive", 4, 6)
+    # Another process has the pid now.
+    marker = Path(f"{paths.base}.pid")
+    pid, started, boot = os.readlink(marker).split(":")
+    marker.unlink()
+    marker.symlink_to(f"{pid}:{started}0:{boot}")
+    assert (await look(direct, paths)).wrapper == "gone"

@@ -59,9 +59,11 @@ class Feed:
                 seq = batch.end
 
     def _recall(self, seq: int) -> list[Batch]:
-        if self._recent and self._recent[0].first <= seq:
-            return [batch for batch in self._recent if batch.end > seq]
-        return []
+        recent = self._recent
+        if not recent or not recent[0].first <= seq < recent[-1].end:
+            return []
+        # Nearly every viewer wants just the newest.
+        return [recent[-1]] if recent[-1].first <= seq else [batch for batch in recent if batch.end > seq]
 
     async def _read(self, seq: int) -> list[Batch]:
         # A store may answer without ever yielding, and a long replay must not starve the loop.

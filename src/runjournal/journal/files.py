@@ -1,10 +1,11 @@
-"""Reads a file in a sandbox from any byte: directly, through a follower, or by polling."""
+"""Writes files in a sandbox, and reads one from any byte: directly, through a follower, or by polling."""
 
 import asyncio
 import binascii
 import os
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, closing
+from shlex import quote
 from typing import Literal
 
 from runjournal.errors import JournalDamaged, SandboxUnreachable
@@ -38,6 +39,18 @@ _FOLLOW = """case $(tail --version 2>/dev/null) in
 esac 2>/dev/null
 """
 
+_WRITE = """umask 077
+_rj_all=$_rj_folder/$$.stdin
+_rj_cut() {
+  if [ "$2" -gt 0 ]; then tail -c "+$1" "$_rj_all" 2>/dev/null | head -c "$2"; fi >"$_rj_folder/$3"
+}
+_rj_said=$({ mkdir -p "$_rj_folder" && cat >"$_rj_all" && _rj_measure "$_rj_all" &&
+  [ "$_rj_size" = "$_rj_total" ] && %s:; } 2>&1) || _rj_failed=1
+rm -f "$_rj_all"
+# A failure with no cause is input that was cut short, and gives no answer.
+[ -n "$_rj_failed" ] && [ -z "$_rj_said" ] || printf 'runjournal:%%s\\n' "$_rj_said"
+"""
+
 
 def journal_read_strategy(shell: Shell) -> Strategy:
     """Never start a follower that cannot be killed."""
@@ -45,7 +58,7 @@ def journal_read_strategy(shell: Shell) -> Strategy:
     return "follow" if can.background_processes and can.killable_processes else "poll"
 
 
-def _is_direct(shell: Shell, path: str) -> bool:
+def is_direct(shell: Shell, path: str) -> bool:
     # A relative path starts from the shell's folder, which need not be ours.
     return shell.capabilities.host_filesystem and os.path.isabs(path)
 
@@ -55,7 +68,7 @@ async def read_range(shell: Shell, path: str, offset: int, limit: int) -> tuple[
 
     None if there is no such file.
     """
-    if _is_direct(shell, path):
+    if is_direct(shell, path):
         try:
             with open(path, "rb", buffering=0) as file:
                 size = os.fstat(file.fileno()).st_size
@@ -88,6 +101,28 @@ async def read_file(shell: Shell, path: str, limit: int = 64 * MIB) -> bytes | N
     return None
 
 
+async def write_files(shell: Shell, folder: str, files: dict[str, bytes]) -> str | None:
+    """Write private files, in order, into a private folder. Returns why not, where the sandbox refuses."""
+    if is_direct(shell, folder):
+        try:
+            os.makedirs(folder, 0o700, exist_ok=True)
+            for name, data in files.items():
+                with open(
+                    f"{folder}/{name}", "wb", opener=lambda path, flags: os.open(path, flags, 0o600)
+                ) as file:
+                    file.write(data)
+        except OSError as error:
+            return error.strerror
+        return None
+    # A shell cannot read an exact count of bytes from a pipe, so they are cut from one file.
+    cuts, offset = "", 1
+    for name, data in files.items():
+        cuts += f"_rj_cut {offset} {len(data)} {quote(name)} && "
+        offset += len(data)
+    text = script("size", body=_WRITE % cuts, folder=folder, total=offset - 1)
+    return (await ask(shell, text, b"".join(files.values()))).decode(errors="replace") or None
+
+
 def read_chunks(
     shell: Shell,
     path: str,
@@ -98,7 +133,7 @@ def read_chunks(
     """The bytes of a growing file from `offset`, without end. An empty chunk says that it is quiet."""
     if (strategy or journal_read_strategy(shell)) == "poll":
         return _poll(shell, path, offset, poll_interval)
-    if _is_direct(shell, path):
+    if is_direct(shell, path):
         return _follow_directly(path, offset)
     return _follow(shell, path, offset)
 

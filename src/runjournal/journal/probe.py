@@ -1,13 +1,17 @@
 """Looks at a run's wrapper and journal without following them."""
 
+import os
+from contextlib import suppress
+from pathlib import Path
 from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
 from runjournal.errors import JournalDamaged, SandboxError, SandboxUnreachable
+from runjournal.journal import scripts
 from runjournal.journal.decoder import LineSplitter
-from runjournal.journal.files import missing, read_range
+from runjournal.journal.files import is_direct, missing, read_range
 from runjournal.journal.paths import JournalPaths
 from runjournal.journal.scripts import ask, script
 from runjournal.journal.sentinel import WINDOW_BYTES, parse_journal_exit
@@ -42,7 +46,21 @@ class Sighting(Struct, frozen=True, array_like=True):
             )
 
 
+def _glance(paths: JournalPaths) -> Sighting | None:
+    """The usual answer, "alive", without the cost of a shell. Any other is the shell's to give."""
+    with suppress(OSError, ValueError, IndexError):
+        pid, started, boot = os.readlink(f"{paths.base}.pid").split(":")
+        state, *fields = Path(scripts.PROC, pid, "stat").read_bytes().rpartition(b") ")[2].decode().split()
+        this_boot = Path(scripts.PROC, "sys/kernel/random/boot_id").read_text().strip()
+        if state not in "ZX" and (fields[18], this_boot) == (started, boot):
+            sizes = os.path.getsize(paths.journal), os.path.getsize(paths.stderr)
+            return Sighting("alive", *sizes, os.path.exists(f"{paths.base}.exit"))
+    return None
+
+
 async def look(shell: Shell, paths: JournalPaths) -> Sighting:
+    if is_direct(shell, paths.base) and (sighting := _glance(paths)):
+        return sighting
     answer = await ask(shell, script("process", "size", body=_LOOK, base=paths.base))
     try:
         return msgspec.json.decode(answer, type=Sighting)

@@ -6,13 +6,14 @@ Any host may launch the recorded ticket any number of times, and at most one lau
 
 import asyncio
 import math
+import re
 import shlex
 from collections.abc import Mapping, Sequence
 
 import msgspec
 
 from runjournal.errors import InvalidRequest, SandboxUnreachable, StartFailed
-from runjournal.journal.files import read_file
+from runjournal.journal.files import read_file, write_files
 from runjournal.journal.paths import JournalPaths
 from runjournal.journal.probe import look
 from runjournal.journal.scripts import ask, script
@@ -43,26 +44,6 @@ def journaled_command(command: str | Sequence[str], paths: JournalPaths) -> str:
     return f"({script('process', 'launch', body=_LAUNCH, base=paths.base, dir=paths.dir, script=wrapper)})"
 
 
-_STAGE = """IFS= read -r _rj_private && IFS= read -r _rj_secrets || exit
-eval "$_rj_private"
-(cd "$_rj_workdir") 2>/dev/null || { echo runjournal:no-workspace; exit; }
-(_rj_enter; eval "set -- $_rj_argv"
-case $1 in
-  */*) [ -e "$1" ] || exit 127; [ -f "$1" ] && [ -x "$1" ] || exit 126 ;;
-  *) command -v -- "$1" >/dev/null || exit 127 ;;
-esac) || { echo runjournal:$?; exit; }
-umask 077
-_rj_said=$({ mkdir -p "$_rj_dir" && cat >"$_rj_stage.stdin" &&
-  printf '%s\\n' "$_rj_secrets" >"$_rj_stage.mask" &&
-  printf '_rj_nl="\\n"\\n%s\\n%s' "$_rj_private" "$_rj_script" >"$_rj_stage.ticket"; } 2>&1) &&
-  echo runjournal:staged || printf 'runjournal:%s\\n' "$_rj_said"
-"""
-
-
-def _one_line(text: str) -> str:
-    return shlex.quote(text).replace("\n", "'\"$_rj_nl\"'")
-
-
 def _mark(paths: JournalPaths) -> str:
     """Put in the agent's environment, it finds a descendant that has left the family tree."""
     return f"RUNJOURNAL_RUN={paths.dir.rpartition('/')[2]}"
@@ -71,17 +52,19 @@ def _mark(paths: JournalPaths) -> str:
 async def stage(
     shell: Shell, paths: JournalPaths, ticket: int, spec: Spec, secrets: Mapping[str, str], stdin: bytes
 ) -> None:
-    """Write what a launch needs. Nonce, command and environment travel by stdin, never in an argv."""
+    """Write what a launch needs. Nonce, command and environment go into a file, never into an argv."""
     assignments = [f"{name}={value}" for name, value in {**spec.env, **secrets}.items()] + [_mark(paths)]
-    private = (
-        f"_rj_nonce={paths.nonce}; _rj_argv={_one_line(shlex.join(spec.argv))};"
-        f' _rj_enter() {{ cd "$_rj_workdir" && export {" ".join(map(_one_line, assignments))}; }};'
-        ' _rj_agent() { _rj_enter && eval "exec $_rj_argv"; }'
-    )
+    hint = "For shell text, use sh -c" if " " in spec.argv[0] else spec.install_hint
+    functions = f"""_rj_enter() {{ cd "$_rj_workdir" && export {shlex.join(assignments)}; }}
+_rj_agent() {{ _rj_enter && exec {shlex.join(spec.argv)}; }}
+"""
     wrapper = script(
         *("process", "wrapper", "stop", "snapshot", "ticket"),
         base=paths.base,
+        nonce=paths.nonce,
         workdir=spec.place.workdir,
+        program=spec.argv[0],
+        hint=f". {hint}" if hint else "",
         mark=_mark(paths),
         grace=STOP_GRACE_S,
         spare_patch="1",
@@ -89,26 +72,16 @@ async def stage(
         diff="1" if spec.diff else "",
         own="1" if spec.place.own else "",
     )
-    text = script(
-        body=_STAGE,
-        nl="\n",
-        dir=paths.dir,
-        stage=f"{paths.dir}/{ticket}",
-        workdir=spec.place.workdir,
-        script=wrapper,
-    )
-    answer = await ask(
-        shell, text, b"\n".join([private.encode(), msgspec.json.encode([*secrets.values()]), stdin])
-    )
-    if answer == b"126":
-        raise StartFailed(f"not an executable file: {spec.argv[0]}", 126)
-    if answer == b"127":
-        hint = "For shell text, use sh -c" if " " in spec.argv[0] else spec.install_hint
-        raise StartFailed(f"command not found: {spec.argv[0]}. {hint}".rstrip(". "), 127)
-    if answer == b"no-workspace":
-        raise StartFailed(f"the workspace {spec.place.workdir} is not a folder")
-    if answer != b"staged":
-        raise StartFailed(f"cannot write to {paths.dir}: {answer.decode(errors='replace')}")
+    # The ticket comes last, so one that exists has the others.
+    files = {
+        "stdin": stdin,
+        "mask": msgspec.json.encode([*secrets.values()]),
+        "ticket": (functions + wrapper).encode(),
+    }
+    if trouble := await write_files(
+        shell, paths.dir, {f"{ticket}.{kind}": data for kind, data in files.items()}
+    ):
+        raise StartFailed(f"cannot write to {paths.dir}: {trouble}")
 
 
 def _sleep_time(seconds: float) -> str:
@@ -126,7 +99,10 @@ async def launch(shell: Shell, paths: JournalPaths, ticket: int, unset: Sequence
         shell, script("launch", body=body, base=paths.base, ticket=f"{paths.dir}/{ticket}.ticket")
     )
     if answer != b"open" and await revoke(shell, paths):
-        raise StartFailed(f"cannot launch the agent: {answer.decode(errors='replace')}")
+        said = answer.decode(errors="replace")
+        if refusal := re.search(r"^refused (\d*) (.*)", said, re.MULTILINE | re.DOTALL):
+            raise StartFailed(refusal[2], int(refusal[1]) if refusal[1] else None)
+        raise StartFailed(f"cannot launch the agent: {said}")
 
 
 async def _opened(shell: Shell, paths: JournalPaths) -> bool:

@@ -1,6 +1,7 @@
 """Runs the app as this process's whole job."""
 
 import asyncio
+import gc
 import os
 import resource
 import secrets
@@ -57,6 +58,9 @@ def serve(app: Starlette, listener: socket.socket, on_ready: Callable[[], None])
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard % 2**63, _OPEN_FILES)), hard))
+    # A full collection stops every stream, so it is spared what is loaded by now, and made rare.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 100)
     uvloop.run(_serve(app, listener, on_ready))
 
 

@@ -11,6 +11,19 @@ _rj_timer() {
   _rj_stop
 }
 
+# It changes nothing, so every launch of a ticket that cannot work hears why.
+_rj_refuse() { printf 'refused %s %s\n' "$1" "$2"; exit 1; }
+(
+  _rj_enter 2>/dev/null || _rj_refuse '' "the workspace $_rj_workdir is not a folder"
+  case $_rj_program in
+    */*) [ -e "$_rj_program" ] ;;
+    *) command -v -- "$_rj_program" >/dev/null ;;
+  esac || _rj_refuse 127 "command not found: $_rj_program$_rj_hint"
+  case $_rj_program in
+    */*) [ -f "$_rj_program" ] && [ -x "$_rj_program" ] || _rj_refuse 126 "not an executable file: $_rj_program" ;;
+  esac
+) || exit
+
 _rj_begin
 # Clean-up removes the ticket before the marker, so a wrapper that was paused until then ends here.
 [ -e "$0" ] || { rm -f "$_rj_base.pid"; exit 1; }
