@@ -7,22 +7,24 @@ from importlib import import_module
 
 import uvloop
 
+# Latencies come first: for a while after heavy writing, a sync can take 100 ms.
 BENCHMARKS = [
     "reader.yardstick",
-    "reader.lines",
-    "host.events",
-    "host.events_long",
-    "host.events_korean",
-    "host.events_masked",
-    "host.events_text",
-    "host.takeover",
-    "cli.commands",
-    "server.throughput",
     "server.latency",
     "server.first_event",
     "server.viewers",
     "server.many_runs",
+    "cli.commands",
+    "formats.translators",
     "server.history",
+    "server.throughput",
+    "host.events",
+    "host.events_korean",
+    "host.events_masked",
+    "host.events_text",
+    "host.events_long",
+    "host.takeover",
+    "reader.lines",
 ]
 
 

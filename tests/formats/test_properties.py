@@ -94,6 +94,41 @@ def agui_line(pick):
     }
 
 
+def codex_line(pick):
+    name, text = pick(["a", "b", SECRET]), pick(["x", "", SECRET])
+    kinds = [
+        "agent_message",
+        "reasoning",
+        "command_execution",
+        "file_change",
+        "mcp_tool_call",
+        "collab_tool_call",
+    ]
+    item = {"type": pick([*kinds, "web_search", "todo_list", "error"]), "id": name, "tool": name}
+    item |= dict.fromkeys(
+        ("text", "command", "aggregated_output", "changes", "arguments", "items", "message"), text
+    )
+    kind = pick(
+        ["item.started", "item.completed", "thread.started", "turn.completed", "turn.failed", "error"]
+    )
+    return {"type": kind, "item": item, "thread_id": name, "message": text, "error": {"message": text}}
+
+
+def grok_line(pick):
+    name, text = pick(["a", "b", SECRET]), pick(["x", "", SECRET, SECRET[:4], SECRET[4:]])
+    line = {"type": pick(["text", "thought", "tool_call", "tool_call_update", "usage", "end", "error"])}
+    line |= dict.fromkeys(("toolCallId", "toolName", "sessionId", "stopReason"), name)
+    line |= dict.fromkeys(("data", "rawInput", "rawOutput", "structuredOutput", "message"), text)
+    return line | {
+        "status": pick([None, "completed"]),
+        "usage": {"input_tokens": 1},
+        "modelUsage": {name: {}},
+    }
+
+
+LINES = {"claude": claude_line, "ag-ui": agui_line, "codex": codex_line, "grok": grok_line}
+
+
 def spoil(value, pick):
     if not isinstance(value, dict) or not value or pick([True, False, False]):
         return pick(JUNK)
@@ -103,11 +138,11 @@ def spoil(value, pick):
 
 def output_of(format, seed):
     pick = random.Random(seed).choice
-    lines = [{"claude": claude_line, "ag-ui": agui_line}[format](pick) for _ in range(60)]
+    lines = [LINES[format](pick) for _ in range(60)]
     return ndjson(*(spoil(line, pick) if pick(range(8)) == 0 else line for line in lines))
 
 
-@pytest.mark.parametrize("format", ["claude", "ag-ui"])
+@pytest.mark.parametrize("format", LINES)
 @settings(max_examples=150)
 @given(seed=st.integers(0, 10**6), cuts=st.lists(st.integers(0, 30_000), max_size=60))
 def test_any_output_cut_anywhere(format, seed, cuts):
@@ -118,7 +153,7 @@ def test_any_output_cut_anywhere(format, seed, cuts):
     assert "hunter2" not in json.dumps(events) + str(states)
 
 
-@pytest.mark.parametrize("format", ["claude", "ag-ui"])
+@pytest.mark.parametrize("format", LINES)
 def test_the_real_client_accepts_any_output(format):
     streams = [run_events(format, output_of(format, seed), stop="cancel") for seed in range(200)]
     assert [
@@ -139,7 +174,7 @@ def test_text_deltas_add_up_to_the_output_a_line_at_a_time(output, cuts):
     assert all("\n" not in event.get("delta", "")[:-1] for event in events)
 
 
-@pytest.mark.parametrize("format", ["text", "claude", "ag-ui"])
+@pytest.mark.parametrize("format", ["text", *LINES])
 @given(output=st.binary(), cuts=st.lists(st.integers(0, 100)))
 def test_any_bytes(format, output, cuts):
     events = run_events(format, output, cuts=cuts)

@@ -15,7 +15,9 @@ PermissionsOption = Annotated[
     Permissions,
     Parameter(help="For tools that need approval. A run cannot ask, so `ask` denies and says so."),
 ]
-Format = Annotated[str, Parameter(help="How the command's stdout is read: text, ag-ui or claude.")]
+Format = Annotated[
+    str, Parameter(help="How the command's stdout is read: text, ag-ui, claude, codex or grok.")
+]
 Names = Annotated[list[str], Parameter(show_default=False)]
 
 

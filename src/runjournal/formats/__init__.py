@@ -10,6 +10,8 @@ FORMATS = {
     "text": "text:TextTranslator",
     "ag-ui": "agui:AgUiTranslator",
     "claude": "claude:ClaudeTranslator",
+    "codex": "codex:CodexTranslator",
+    "grok": "grok:GrokTranslator",
 }
 
 

@@ -13,13 +13,13 @@ from runjournal import events as ev
 from runjournal.formats import claude_lines as cl
 from runjournal.formats.stream import Item, Kind
 from runjournal.formats.translator import JsonTranslator, State, UnknownShape, Verdict
+from runjournal.formats.usage import add_usage
 from runjournal.limits import OPEN_ITEMS
 from runjournal.records import Usage
 
 LOGIN_HINT = "Run `claude auth login`, or set ANTHROPIC_API_KEY"
 
 _NOISE = frozenset({"status", "thinking_tokens", "task_progress", "task_updated"})
-_MODELS = 16
 
 
 class Streamed(Struct, omit_defaults=True):
@@ -132,7 +132,7 @@ class ClaudeTranslator(JsonTranslator[ClaudeState]):
             if kind == "tool":
                 raise UnknownShape
             self._stop_block(index)
-            item = self._open_message(kind, str(index), None)
+            item = self.stream.open_message(kind, str(index), None)
             block = self._track(index, item)
         block.empty = False
         self._hot = (index, item) if kind == "text" else None
@@ -146,22 +146,10 @@ class ClaudeTranslator(JsonTranslator[ClaudeState]):
         blocks[index] = Streamed(item.kind, item.key, item.id)
         return blocks[index]
 
-    def _open_message(self, kind: Kind, key: str, owner: str | None) -> Item:
-        if kind == "text":
-            return self.stream.open_text(key, owner)
-        self.stream.open_span(key, owner)
-        return self.stream.open_reasoning(key, owner)
-
-    def _close(self, kind: Kind, key: str) -> None:
-        kinds: tuple[Kind, ...] = ("reasoning", "span") if kind == "reasoning" else (kind,)
-        for part in kinds:
-            if item := self.stream.find(part, key):
-                self.stream.close(item)
-
     def _stop_block(self, index: int) -> None:
         # A call that streamed no arguments gets them from its whole block.
         if (block := self.state.blocks.get(index)) and not block.empty:
-            self._close(block.kind, block.key)
+            self.stream.close_key(block.kind, block.key)
 
     def _end_answer(self) -> None:
         for index in self.state.blocks:
@@ -171,7 +159,7 @@ class ClaudeTranslator(JsonTranslator[ClaudeState]):
     def _abandon(self, from_index: int) -> None:
         for index in [index for index in self.state.blocks if index >= from_index]:
             block = self.state.blocks.pop(index)
-            self._close(block.kind, block.key)
+            self.stream.close_key(block.kind, block.key)
             if block.kind != "tool":
                 self.stream.events.append(ev.Custom("message.abandoned", {"messageId": block.id}))
             elif not block.seen_whole and self.stream.find("tool", block.key):
@@ -209,8 +197,7 @@ class ClaudeTranslator(JsonTranslator[ClaudeState]):
 
     def _whole_message(self, kind: Kind, text: str, owner: str | None) -> None:
         if text and not (owner is None and self._first_sight(kind)):
-            self.stream.write(self._open_message(kind, "", owner), text)
-            self._close(kind, "")
+            self.stream.whole_message(kind, text, owner)
 
     def _whole_call(self, block: cl.Block, owner: str | None) -> None:
         stream = self.stream
@@ -249,9 +236,7 @@ class ClaudeTranslator(JsonTranslator[ClaudeState]):
             case "init":
                 state.working = True
                 state.model = line.model and stream.name(line.model)
-                if line.session_id and stream.name(line.session_id) != state.session:
-                    state.session = stream.name(line.session_id)
-                    stream.custom("claude-code.session-id", sessionId=state.session, model=state.model)
+                self.announce_session("claude-code", line.session_id, model=state.model)
             case "api_retry":
                 stream.custom(
                     "agent.retry",
@@ -311,23 +296,7 @@ class ClaudeTranslator(JsonTranslator[ClaudeState]):
 
 
 def _add(usage: Usage | None, model: str | None, used: cl.ApiUsage | cl.ModelUsage) -> Usage:
-    usage = usage or Usage()
-    entry = next((entry for entry in usage.models if entry.model == model), None)
-    if entry is None:
-        entry = ev.TokenUsage("anthropic", model)
-        if len(usage.models) < _MODELS:
-            usage.models.append(entry)
     cached, written = used.cache_read_input_tokens or 0, used.cache_creation_input_tokens or 0
     # Anthropic counts cached tokens apart from the input, and AG-UI as part of it.
-    read, wrote = (used.input_tokens or 0) + cached + written, used.output_tokens or 0
-    usage.input_tokens += read
-    usage.output_tokens += wrote
-    for name, count in (
-        ("input_tokens", read),
-        ("output_tokens", wrote),
-        ("total_tokens", read + wrote),
-        ("cached_input_tokens", cached),
-        ("cache_write_input_tokens", written),
-    ):
-        setattr(entry, name, min((getattr(entry, name) or 0) + count, 10**15))
-    return usage
+    read = (used.input_tokens or 0) + cached + written
+    return add_usage(usage, "anthropic", model, read, used.output_tokens or 0, cached, written)

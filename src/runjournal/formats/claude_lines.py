@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Raw, Struct, field
 
-Tokens = Annotated[int, Meta(ge=0, le=10**12)]
+from runjournal.formats.usage import Tokens
+
 Dollars = Annotated[float, Meta(ge=0, le=1e9)]
 
 

@@ -94,6 +94,13 @@ class Stream:
         self.events.append(ev.ReasoningMessageStart(item.id, "reasoning", subagent_run_id=owner))
         return item
 
+    def open_message(self, kind: Kind, key: str, owner: str | None = None) -> Item:
+        """Text, or reasoning in a span of its own."""
+        if kind == "text":
+            return self.open_text(key, owner)
+        self.open_span(key, owner)
+        return self.open_reasoning(key, owner)
+
     def open_tool(self, key: str, name: str, owner: str | None = None, parent_id: str | None = None) -> Item:
         # Clients refuse one call id under two owners, and a model may number each conversation's calls anew.
         item = self._add("tool", key, f"{owner}-{self.name(key)}" if owner else self.name(key), owner)
@@ -133,6 +140,31 @@ class Stream:
         self.events.append(_ENDS[item.kind](item.id, subagent_run_id=item.owner))
         if item.kind != "tool":
             self._forget(item)
+
+    def close_key(self, kind: Kind, key: str) -> None:
+        """Close it if it is open, and with reasoning its span."""
+        kinds: tuple[Kind, ...] = ("reasoning", "span") if kind == "reasoning" else (kind,)
+        for part in kinds:
+            if item := self.find(part, key):
+                self.close(item)
+
+    def whole_message(self, kind: Kind, text: str, owner: str | None = None) -> None:
+        if text and kind == "text":
+            # It is never open, so it needs no item.
+            message_id = self.mint()
+            self.events += (
+                ev.TextMessageStart(message_id, "assistant", subagent_run_id=owner),
+                ev.TextMessageContent(message_id, self.masker.text(text), subagent_run_id=owner),
+                ev.TextMessageEnd(message_id, subagent_run_id=owner),
+            )
+        elif text:
+            self.write(self.open_message(kind, "", owner), text)
+            self.close_key(kind, "")
+
+    def whole_call(self, key: str, name: str, arguments: str) -> None:
+        call = self.open_tool(key, name)
+        self.write(call, arguments)
+        self.close(call)
 
     def result(
         self, key: str, content: str | list[ev.Part], *, failed: bool = False, owner: str | None = None

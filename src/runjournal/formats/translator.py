@@ -47,6 +47,7 @@ class Translator(ABC, Generic[S]):
     version: ClassVar[int] = 1
 
     def __init__(self, run_id: str, secrets: Iterable[str] = (), saved: bytes = b"{}") -> None:
+        self.run_id = run_id
         self.state = msgspec.json.decode(saved, type=self.state_type)
         self.stream = Stream(run_id, self.state.stream, Masker(secrets))
 
@@ -74,6 +75,11 @@ class Translator(ABC, Generic[S]):
 
     def save(self) -> bytes:
         return msgspec.json.encode(self.state)
+
+    def announce_session(self, agent: str, session_id: str | None, **details: Any) -> None:
+        if session_id and self.stream.name(session_id) != self.state.session:
+            self.state.session = self.stream.name(session_id)
+            self.stream.custom(f"{agent}.session-id", sessionId=self.state.session, **details)
 
     def reason(self, text: str) -> str:
         return self.stream.masker.text(text)[:REASON_CHARS]
