@@ -1,6 +1,7 @@
 import sqlite3
 import stat
 from contextlib import aclosing, closing
+from pathlib import Path
 
 import pytest
 
@@ -80,3 +81,8 @@ def test_store_urls(tmp_path):
     with pytest.raises(InvalidRequest) as refusal:
         store_from_url("mysql://user:hunter2@db/runs")
     assert "hunter2" not in str(refusal.value)
+
+
+async def test_a_store_in_the_users_empty_folder_adds_no_gitignore_to_it():
+    async with Host(store="runs.db"):
+        assert not Path(".gitignore").exists()

@@ -17,7 +17,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from runjournal.errors import RunJournalError, StoreError, StoreLocked, StoreUnavailable
-from runjournal.home import make_private_folder
+from runjournal.home import home_path, make_private_folder
 from runjournal.stores.sqlite_schema import APPLICATION_ID, MIGRATIONS
 
 T = TypeVar("T")
@@ -68,7 +68,9 @@ class Database:
         with self.errors():
             # Closing a second descriptor of an open database would drop this process's locks on it.
             if self._path and not self._path.exists():
-                make_private_folder(self._path.parent)
+                # Any other folder that is already there is the user's own, even if it is empty.
+                if not self._path.parent.exists() or self._path.parent == home_path().resolve():
+                    make_private_folder(self._path.parent)
                 os.close(os.open(self._path, os.O_CREAT | os.O_RDWR, 0o600))
             self._db = sqlite3.connect(self._path or ":memory:", timeout=0, isolation_level=None)
         try:
