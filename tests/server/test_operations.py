@@ -246,6 +246,8 @@ def test_a_body_that_is_half_sent_at_shutdown_gets_503(serve):
         assert connection.recv(1000).startswith(b"HTTP/1.1 100")
         server.process.terminate()
         assert connection.recv(12) == b"HTTP/1.1 503"
+    server.process.wait()
+    assert {line["level"] for line in server.logs()} == {"info"}
 
 
 def test_head_on_a_live_run_frees_its_connection(serve):

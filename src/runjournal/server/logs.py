@@ -6,10 +6,9 @@ from datetime import UTC, datetime
 import msgspec
 from starlette.types import Scope
 
-from runjournal.errors import InvalidSetting, RequestError, RunJournalError
+from runjournal.errors import HostClosed, InvalidSetting, RequestError, RunJournalError
 from runjournal.formats.encoding import escape_json
 from runjournal.host.observer import logger
-from runjournal.server.shutdown import Stopping
 
 _STANDARD_FIELDS = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
 
@@ -36,7 +35,8 @@ def log_request(scope: Scope, route: str, status: int, seconds: float) -> None:
 def log_failure(scope: Scope, error: Exception) -> None:
     """Log what is the operator's to mend, and not the caller's."""
     theirs = isinstance(error, RequestError) and not isinstance(error, InvalidSetting)
-    if isinstance(error, RunJournalError) and not theirs and not isinstance(error, Stopping):
+    stopping = isinstance(error, HostClosed) and scope["app"].state.service.shutdown.begun
+    if isinstance(error, RunJournalError) and not theirs and not stopping:
         logger.warning("%s", error, extra=scope.get("runjournal.log"))
 
 

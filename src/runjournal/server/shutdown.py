@@ -14,10 +14,6 @@ from typing import Any
 from runjournal.errors import HostClosed
 
 
-class Stopping(HostClosed):
-    """The server is stopping, which is no fault."""
-
-
 class Shutdown:
     def __init__(self) -> None:
         self.begun = False
@@ -34,7 +30,7 @@ class Shutdown:
                     if callable(theirs := signal.getsignal(number)):
                         signal.signal(number, self._before(theirs, loop))
         if self.begun:
-            raise Stopping
+            raise HostClosed
 
     @contextmanager
     def ends(self, stop: Callable[[], object]) -> Iterator[None]:

@@ -14,7 +14,7 @@ from starlette.types import Message
 from runjournal import errors
 from runjournal.formats.encoding import escape_json
 from runjournal.limits import BODY_BYTES, show_bytes
-from runjournal.server.shutdown import Shutdown, Stopping
+from runjournal.server.shutdown import Shutdown
 
 T = TypeVar("T")
 
@@ -99,7 +99,9 @@ def with_limits(request: Request, shutdown: Shutdown) -> Request:
                     with shutdown.ends(lambda: None if waiting.expired() else waiting.reschedule(0)):
                         message = await request.receive()
             except TimeoutError:
-                raise (Stopping() if shutdown.begun else HTTPException(408, "the body stalled")) from None
+                raise (
+                    errors.HostClosed() if shutdown.begun else HTTPException(408, "the body stalled")
+                ) from None
             if message["type"] != "http.request":
                 raise errors.InvalidRequest("the request's body was cut off")
             if (size := size + len(message.get("body", b""))) <= BODY_BYTES:
