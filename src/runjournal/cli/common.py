@@ -11,6 +11,7 @@ from runjournal.errors import InvalidRequest, RunJournalError
 from runjournal.host import Host, Run, RunInfo
 
 RunId = Annotated[str, Parameter(name="RUN", help="The run's id.")]
+RunIds = Annotated[list[str], Parameter(name="RUN", help="The runs' ids.")]
 StoreUrl = Annotated[
     str | None,
     Parameter(help="sqlite:PATH or memory:. Default: $RUNJOURNAL_STORE, or runs.db in the state folder."),

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from runjournal.cli.common import Owner, RunId, StoreUrl, brief_host, parse_duration
+from runjournal.cli.common import Owner, RunId, RunIds, StoreUrl, brief_host, parse_duration
 from runjournal.cli.session import Session
 from runjournal.cli.terminal import say
 
@@ -22,7 +22,7 @@ async def cancel(run_id: RunId, /, *, owner: Owner = "", store: StoreUrl = None)
 
 
 async def rm(
-    run_ids: Annotated[list[str], Parameter(name="RUN", help="The runs' ids.")],
+    run_ids: RunIds,
     /,
     *,
     force: Annotated[

@@ -3,7 +3,7 @@
 import ipaddress
 import os
 import shutil
-from typing import Annotated, Literal
+from typing import Annotated
 
 from cyclopts import Parameter
 
@@ -15,7 +15,7 @@ from runjournal.errors import InvalidRequest
 from runjournal.home import home_path
 from runjournal.host import Host
 from runjournal.host.observer import logger
-from runjournal.host.request import Request
+from runjournal.host.request import OnBusy, Request
 
 
 def serve(
@@ -34,7 +34,7 @@ def serve(
     origin: Annotated[Names | None, Parameter(help="Another site whose pages may call. Repeatable.")] = None,
     max_running: Annotated[int | None, Parameter(help="How many agents run at once. The rest wait.")] = None,
     on_busy: Annotated[
-        Literal["error", "cancel"],
+        OnBusy,
         Parameter(help="Whether a prompt for a busy thread is refused or replaces its run."),
     ] = "error",
     heartbeat: Annotated[str, Parameter(help="The time between heartbeats on a stream.")] = "15s",

@@ -1,16 +1,18 @@
 """Commands that follow runs to their end."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import aclosing, suppress
 from typing import Annotated
 
 from cyclopts import Parameter
 
-from runjournal.cli.common import Json, Owner, RunId, StoreUrl, command_line, exit_status, summary
+from runjournal.cli.common import Json, Owner, RunId, RunIds, StoreUrl, command_line, exit_status, summary
 from runjournal.cli.session import Session
 from runjournal.cli.terminal import say, say_json, write
 from runjournal.formats.encoding import decode_batch, envelope
 from runjournal.host import Run
+from runjournal.records import Batch
 
 _STATUS_INTERVAL_S = 0.125
 
@@ -34,7 +36,7 @@ async def attach(
 
 
 async def wait(
-    run_ids: Annotated[list[str], Parameter(name="RUN", help="The runs' ids.")],
+    run_ids: RunIds,
     /,
     *,
     json: Json = False,
@@ -61,18 +63,28 @@ async def follow(session: Session, run: Run, after: str | None, *, json: bool) -
     return exit_status(run.info)
 
 
-async def _print_json(session: Session, run: Run, after: str | None) -> None:
-    template = envelope(run.event_id_prefix) + b"\n"
+async def _print(
+    session: Session, run: Run, after: str | None, render: Callable[[Batch], list[tuple[int, bytes]]]
+) -> None:
     async with aclosing(run.batches(after)) as batches:
         async for batch in batches:
-            await session.write([(1, batch.framed(template))])
+            await session.write(render(batch))
             session.last_event_id = f"{run.event_id_prefix}{batch.end - 1}"
+
+
+async def _print_json(session: Session, run: Run, after: str | None) -> None:
+    template = envelope(run.event_id_prefix) + b"\n"
+    await _print(session, run, after, lambda batch: [(1, batch.framed(template))])
 
 
 async def _print_for_people(session: Session, run: Run, after: str | None) -> None:
     from runjournal.cli.render import STDERR, Renderer
 
     renderer = Renderer(verbatim=run.info.format == "text")
+
+    def render(batch: Batch) -> list[tuple[int, bytes]]:
+        renderer.events(decode_batch(batch))
+        return renderer.take()
 
     async def show_status() -> None:
         with suppress(OSError):
@@ -91,11 +103,7 @@ async def _print_for_people(session: Session, run: Run, after: str | None) -> No
         renderer.note(f"run {run.id} · to come back to it: {command_line('attach', run, session.store)}")
     status = asyncio.create_task(show_status())
     try:
-        async with aclosing(run.batches(after)) as batches:
-            async for batch in batches:
-                renderer.events(decode_batch(batch))
-                await session.write(renderer.take())
-                session.last_event_id = f"{run.event_id_prefix}{batch.end - 1}"
+        await _print(session, run, after, render)
     finally:
         status.cancel()
     renderer.ending(run.info)

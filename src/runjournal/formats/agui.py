@@ -14,6 +14,7 @@ from runjournal.formats.translator import JsonTranslator, State, UnknownShape, V
 from runjournal.records import Usage
 
 _REMEMBERED_MESSAGES = 64
+_USAGE_ENTRIES = 64
 
 
 class TextChunk(ev.OwnedEvent, tag="TEXT_MESSAGE_CHUNK"):
@@ -210,7 +211,7 @@ class AgUiTranslator(JsonTranslator[AgUiState]):
             state.verdict = Verdict(error=self.reason(event.message) or "The program reported an error.")
         else:
             state.verdict = self.success(event.result, event.outcome)
-        if models := (event.usage or [])[:_REMEMBERED_MESSAGES]:
+        if models := (event.usage or [])[:_USAGE_ENTRIES]:
             for model in models:
                 model.provider, model.model = (
                     n and self.stream.name(n) for n in (model.provider, model.model)

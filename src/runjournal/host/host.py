@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import AsyncExitStack, suppress
 from hashlib import sha256
-from typing import Literal, Self, Unpack, get_args
+from typing import Self, Unpack, get_args
 
 from msgspec import Struct
 
@@ -24,7 +24,17 @@ from runjournal.events import RunStarted
 from runjournal.formats.encoding import encode_batch
 from runjournal.host.context import Context
 from runjournal.host.observer import LogObserver, Observer, log_trouble
-from runjournal.host.request import Duration, Private, Request, Settings, check_id, checked, seconds
+from runjournal.host.request import (
+    Duration,
+    OnBusy,
+    Private,
+    Request,
+    Settings,
+    check_id,
+    check_on_busy,
+    checked,
+    seconds,
+)
 from runjournal.host.run import Run
 from runjournal.host.scheduler import Scheduler
 from runjournal.host.slots import Slots
@@ -121,7 +131,7 @@ class Host:
         run_id: str | None = None,
         thread_id: str | None = None,
         owner: str = "",
-        on_busy: Literal["error", "cancel"] = "error",
+        on_busy: OnBusy = "error",
         **settings: Unpack[Settings],
     ) -> Run:
         """Store a run and begin to launch it. The same id with the same request joins the existing run."""
@@ -133,8 +143,7 @@ class Host:
         check_id("thread id", thread_id)
         if owner:
             check_id("owner", owner)
-        if on_busy not in ("error", "cancel"):
-            raise InvalidRequest(f"on_busy is 'error' or 'cancel', not {on_busy!r}")
+        check_on_busy(on_busy)
         request = Request(prompt, thread_id, self.settings, checked(settings))
         while True:
             previous = next(iter(await store.runs(owner, thread_id=thread_id, limit=1)), None)

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from hashlib import sha256
-from typing import TypedDict
+from typing import Literal, TypedDict, get_args
 
 import msgspec
 from msgspec import Struct
@@ -24,6 +24,7 @@ from runjournal.sandboxes import Sandbox, Workspace
 # Names alone, or a value of None, take the value from the host's environment.
 Variables = Mapping[str, str | None] | Iterable[str]
 Duration = float | timedelta
+OnBusy = Literal["error", "cancel"]
 
 _TITLE_CHARS = 200
 
@@ -64,6 +65,11 @@ def check_id(what: str, value: str) -> str:
             f"a {what} has at most {limits.ID_BYTES} bytes; this one has {len(value.encode())}"
         )
     return value
+
+
+def check_on_busy(on_busy: str) -> None:
+    if on_busy not in get_args(OnBusy):
+        raise InvalidRequest(f"on_busy is 'error' or 'cancel', not {on_busy!r}")
 
 
 def seconds(what: str, duration: Duration | None) -> float | None:

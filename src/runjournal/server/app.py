@@ -3,7 +3,7 @@
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
 from contextlib import asynccontextmanager, nullcontext
-from typing import Any, Literal
+from typing import Any
 from urllib.parse import unquote
 
 from starlette.applications import Starlette
@@ -18,7 +18,7 @@ from starlette.websockets import WebSocket
 
 from runjournal.errors import InvalidRequest, RunJournalError
 from runjournal.host import Host
-from runjournal.host.request import Duration, seconds
+from runjournal.host.request import Duration, OnBusy, check_on_busy, seconds
 from runjournal.server.access import Auth, check_origin, checked_origins, lift_subprotocol_token, owner_of
 from runjournal.server.logs import log_failure, log_request
 from runjournal.server.metrics import Metrics
@@ -41,7 +41,7 @@ def create_app(
     configure: Configure | None = None,
     origins: Iterable[str] = (),
     operators: Collection[str] = (),
-    on_busy: Literal["error", "cancel"] = "error",
+    on_busy: OnBusy = "error",
     heartbeat: Duration = HEARTBEAT_S,
     tracing: bool = False,
 ) -> Starlette:
@@ -55,8 +55,7 @@ def create_app(
         raise InvalidRequest("auth is a function from a request to its owner, such as bearer_token(TOKEN)")
     if not (heartbeat_s := seconds("heartbeat", heartbeat)):
         raise InvalidRequest("a heartbeat is longer than 0 seconds")
-    if on_busy not in ("error", "cancel"):
-        raise InvalidRequest(f"on_busy is 'error' or 'cancel', not {on_busy!r}")
+    check_on_busy(on_busy)
     operators = {operators} if isinstance(operators, str) else set(operators)
     service = Service(host, auth, configure, checked_origins(origins), operators, heartbeat_s, on_busy)
     metrics = Metrics(host)

@@ -4,13 +4,13 @@ import asyncio
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from starlette.requests import HTTPConnection
 
 from runjournal.errors import ThreadBusy
 from runjournal.host import Host, Run
-from runjournal.host.request import Settings
+from runjournal.host.request import OnBusy, Settings
 from runjournal.sandboxes import Empty
 from runjournal.server.access import Auth, resolved
 from runjournal.server.logs import note
@@ -32,7 +32,7 @@ class Service:
     origins: list[str]
     operators: Collection[str]
     heartbeat_s: float
-    on_busy: Literal["error", "cancel"]
+    on_busy: OnBusy
     shutdown: Shutdown = field(default_factory=Shutdown)
     # The owner, run id and thread id of each start under way, so that a Stop which overtakes one can wait.
     _starting: dict[asyncio.Event, tuple[str, str | None, str | None]] = field(default_factory=dict)
