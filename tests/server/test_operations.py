@@ -20,6 +20,7 @@ from starlette.middleware.gzip import GZipMiddleware
 
 from runjournal import Host
 from runjournal.errors import StoreUnavailable
+from runjournal.journal import wrapper
 from runjournal.stores import SQLiteStore
 from tests.support.hosting import first, sh
 from tests.support.mounted import mounted
@@ -288,3 +289,28 @@ def test_a_program_in_the_current_folder_is_found_and_a_relative_argument_is_war
     server = serve("--", "./agent", "agent")
     assert read_sse(server.http.post("/chat", json=run_input()))[2]["chunk"]["delta"] == "hi\n"
     assert "give its full path" in server.logs()[0]["message"]
+
+
+async def test_a_prompt_waits_only_once_for_a_cancel_that_does_not_finish(monkeypatch):
+    monkeypatch.setattr("runjournal.host.host._CANCEL_WAIT_S", 0.4)
+    go_on, waits = asyncio.Event(), []
+
+    async def stop(*args, original=wrapper.stop, **options):
+        await go_on.wait()
+        await original(*args, **options)
+
+    async def make_way(*args, original=Host._make_way):
+        waits.append(args[1].status)
+        await original(*args)
+
+    monkeypatch.setattr(wrapper, "stop", stop)
+    monkeypatch.setattr(Host, "_make_way", make_way)
+    async with Host(agent=sh("echo a; sleep 600")) as host, mounted(host) as http:
+        run = await host.start(owner="a", thread_id="t")
+        await first(run, "TEXT_MESSAGE_CONTENT")
+        await run.refresh()
+        await run.cancel(wait=False)
+        answer = await http.post("/chat", json=run_input())
+        go_on.set()
+        await run.ended()
+    assert (answer.status_code, waits) == (409, ["cancelling"])

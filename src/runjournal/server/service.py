@@ -1,6 +1,7 @@
 """What the routes share: the host, the operator's choices, and starting and stopping runs."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -21,7 +22,7 @@ Configure = Callable[[str, Any], Settings | Awaitable[Settings | None] | None]
 # TanStack's client gives a cancel 10 s.
 _CANCEL_WAIT_S = 8
 # A Stop and the prompt after it travel on two connections, and the prompt may come first.
-_BUSY_TRIES, _BUSY_PAUSE_S = 4, 0.1
+_BUSY_PATIENCE_S, _BUSY_PAUSE_S = 0.3, 0.1
 
 
 @dataclass
@@ -57,7 +58,9 @@ class Service:
             settings: Settings = {"title": prompt, **(configured or {})}
             if not settings.get("workspace") and not self.host.settings.get("workspace"):
                 settings["workspace"] = Empty()
-            for patience in reversed(range(_BUSY_TRIES)):
+            # By the clock, since one try may itself have waited out a cancel that does not finish.
+            deadline = time.monotonic() + _BUSY_PATIENCE_S
+            while True:
                 try:
                     run = await self.host.start(
                         prompt,
@@ -69,7 +72,7 @@ class Service:
                     )
                     break
                 except ThreadBusy:
-                    if not patience:
+                    if time.monotonic() >= deadline:
                         raise
                     await asyncio.sleep(_BUSY_PAUSE_S)
         finally:
