@@ -2,7 +2,7 @@
 
 import json
 
-from tests.real_agents.model import INPUT_TOKENS, OUTPUT_TOKENS, Call, Model, Pause, Think
+from tests.real_agents.model import INPUT_TOKENS, OUTPUT_TOKENS, Call, Model, Pause, Say, Think
 
 
 class AnthropicModel(Model):
@@ -31,6 +31,16 @@ class AnthropicModel(Model):
         reason = "tool_use" if any(isinstance(block, Call) for block in reply) else "end_turn"
         yield _event("message_delta", delta={"stop_reason": reason}, usage={"output_tokens": OUTPUT_TOKENS})
         yield _event("message_stop")
+
+    def error(self, refusal):
+        kind = "authentication_error" if refusal.status == 401 else "invalid_request_error"
+        return {"type": "error", "error": {"type": kind, "message": refusal.message}}
+
+    def aside(self, body, turns):
+        # OpenCode's.
+        if any(text.startswith("You are a title generator") for text in _texts(body.get("system", ""))):
+            return [Say("A title")]
+        return None
 
 
 def _texts(content):

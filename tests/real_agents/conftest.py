@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from tests.real_agents.offline import loopback_only
+from tests.real_agents.rigs import RIGS
 from tests.support.tools import need_program
 
 
@@ -11,6 +12,13 @@ from tests.support.tools import need_program
 def network():
     with loopback_only() as network:
         yield network
+
+
+@pytest.fixture(params=RIGS)
+def rig(request, network):
+    """Each agent CLI in turn, or those that `rigs.only` names."""
+    with RIGS[request.param](network) as rig:
+        yield rig
 
 
 @pytest.fixture

@@ -45,6 +45,14 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Refusal:
+    """An HTTP error in place of a reply."""
+
+    status: int
+    message: str
+
+
+@dataclass(frozen=True)
 class Request:
     headers: dict[str, str]
     body: dict
@@ -71,7 +79,7 @@ class Model:
 
     def __exit__(self, *_):
         for replies in self._scripts.values():
-            for block in (block for reply in replies for block in reply):
+            for block in (block for reply in replies if not isinstance(reply, Refusal) for block in reply):
                 for part in getattr(block, "parts", ()):
                     if isinstance(part, Pause):
                         part.open()
@@ -80,12 +88,16 @@ class Model:
         assert not self._unscripted
 
     def script(self, prompt, *replies):
-        """The successive replies to `prompt`, each a list of blocks.
+        """The successive replies to `prompt`, each a list of blocks or a `Refusal`.
 
         A reply is chosen by the conversation alone, so one script serves any number of runs, and
         sub-agents that ask at the same time do not take each other's.
         """
         self._scripts[prompt] = replies
+
+    def refuse(self, prompt):
+        """Answer `prompt` as a vendor answers a wrong key."""
+        self.script(prompt, Refusal(401, "The key is not valid."))
 
     def turns(self, path, body):
         """A request's messages as (role, texts), or None if it asks for no reply."""
@@ -95,14 +107,30 @@ class Model:
         """Yield the (name, data) of each server-sent event of a reply, and each `Pause` in its place."""
         raise NotImplementedError
 
+    def error(self, refusal):
+        """The body of an error response."""
+        raise NotImplementedError
+
+    def aside(self, body, turns):
+        """The reply to a request that an agent makes for itself, such as for a title. Otherwise None."""
+        return None
+
+    def page(self, path):
+        """The JSON that a GET of `path` finds, or None."""
+        return None
+
     def answer(self, path, headers, body):
+        """The events of the reply, or a `Refusal`."""
         if (turns := self.turns(path, body)) is not None:
+            if reply := self.aside(body, turns):
+                return self.events(body, reply, 0)
             texts = [(role, text) for role, texts in turns for text in texts]
             self.requests.append(Request(headers, body, texts))
             if reply := self._reply(turns):
-                return self.events(body, reply, len(self.requests))
+                return reply if isinstance(reply, Refusal) else self.events(body, reply, len(self.requests))
         self._unscripted.append((path, turns and turns[-1]))
-        return None
+        # A status that agents do not retry.
+        return Refusal(400, "not in the script")
 
     def _reply(self, turns):
         given = 0
@@ -115,13 +143,16 @@ class Model:
 
 
 class _Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        page = self.server.model.page(urlsplit(self.path).path)
+        self._send_json(404 if page is None else 200, page or {})
+
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
         headers = {name.lower(): value for name, value in self.headers.items()}
         events = self.server.model.answer(urlsplit(self.path).path, headers, body)
-        if events is None:
-            # A status that agents do not retry.
-            self.send_error(400, "not in the script")
+        if isinstance(events, Refusal):
+            self._send_json(events.status, self.server.model.error(events))
             return
         # A cancelled agent hangs up.
         with suppress(ConnectionError):
@@ -132,7 +163,17 @@ class _Handler(BaseHTTPRequestHandler):
                 if isinstance(event, Pause):
                     event.wait()
                 else:
-                    self.wfile.write(f"event: {event[0]}\ndata: {json.dumps(event[1])}\n\n".encode())
+                    name = f"event: {event[0]}\n" if event[0] else ""
+                    self.wfile.write(f"{name}data: {json.dumps(event[1])}\n\n".encode())
+
+    def _send_json(self, status, value):
+        data = json.dumps(value).encode()
+        with suppress(ConnectionError):
+            self.send_response(status)
+            self.send_header("content-type", "application/json")
+            self.send_header("content-length", str(len(data)))
+            self.end_headers()
+            self.wfile.write(data)
 
     def log_message(self, *_):
         pass
