@@ -1,6 +1,7 @@
 """The scripted model, as OpenAI's streaming Responses API. Codex and Grok speak it."""
 
 import json
+import re
 from itertools import count
 
 from tests.real_agents.model import INPUT_TOKENS, OUTPUT_TOKENS, Call, Model, Pause, Say, Think
@@ -52,6 +53,8 @@ class ResponsesModel(Model):
 
 class GrokModel(ResponsesModel):
     NAMES = "grok-4.6", "grok-build-0.1"
+    # How Grok wraps a prompt, and a message that arrives during a turn.
+    _QUERY = re.compile(r"(?:The user sent a message.*\n)?<user_query>\n((?s:.*))\n</user_query>")
     # After a turn, Grok adds one of these to the whole conversation.
     _ASIDES = (
         "<system-reminder>Write an ultra-short dashboard line",
@@ -65,8 +68,7 @@ class GrokModel(ResponsesModel):
         return {"data": [{"id": name, "object": "model", "api_backend": "responses"} for name in self.NAMES]}
 
     def texts(self, message):
-        texts = super().texts(message)
-        return [text.removeprefix("<user_query>\n").removesuffix("\n</user_query>") for text in texts]
+        return [query[1] if (query := self._QUERY.match(text)) else text for text in super().texts(message)]
 
     def aside(self, body, turns):
         if [tool.get("name") for tool in body.get("tools", [])] == ["session_title"]:
