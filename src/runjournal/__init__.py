@@ -4,8 +4,21 @@ from importlib import import_module
 
 from runjournal.errors import RunJournalError
 from runjournal.host import Host, Result, Run, RunInfo
+from runjournal.talk import Approval, Caller
+from runjournal.tools import Tool, ToolError, idempotent
 
-__all__ = ["Host", "Result", "Run", "RunInfo", "RunJournalError"]
+__all__ = [
+    "Approval",
+    "Caller",
+    "Host",
+    "Result",
+    "Run",
+    "RunInfo",
+    "RunJournalError",
+    "Tool",
+    "ToolError",
+    "idempotent",
+]
 
 
 def __getattr__(name: str) -> object:

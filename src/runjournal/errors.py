@@ -55,6 +55,33 @@ class RunActive(RequestError):
         self.run_id = run_id
 
 
+class NotListening(RequestError):
+    def __init__(self, run_id: str, why: str) -> None:
+        super().__init__(f"the message was not sent: run {run_id!r} {why}")
+        self.run_id = run_id
+
+
+class UnknownApproval(RequestError, LookupError):
+    def __init__(self, run_id: str, approval_id: str | None) -> None:
+        what = (
+            "is not waiting for an approval"
+            if approval_id is None
+            else f"has no approval {approval_id!r:.80}"
+        )
+        super().__init__(f"run {run_id!r} {what}")
+        self.run_id = run_id
+        self.approval_id = approval_id
+
+
+class ApprovalSettled(RequestError):
+    def __init__(self, run_id: str, approval_id: str) -> None:
+        super().__init__(
+            f"approval {approval_id} of run {run_id!r} has been answered, or the agent no longer waits"
+        )
+        self.run_id = run_id
+        self.approval_id = approval_id
+
+
 class EventsPruned(RequestError):
     def __init__(self, run_id: str) -> None:
         super().__init__(f"the events of run {run_id!r} were pruned; its result and transcript remain")

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from runjournal.errors import InvalidEventId
 from runjournal.events import TokenUsage
+from runjournal.talk import Brief
 
 Status = Literal["queued", "starting", "running", "waiting", "cancelling", "completed", "failed", "cancelled"]
 ENDED: frozenset[Status] = frozenset({"completed", "failed", "cancelled"})
@@ -51,7 +52,7 @@ class Spec(Struct, frozen=True, kw_only=True):
     secrets: dict[str, SecretSource] = {}
     # The agent's credentials that had no value. They would not be masked, so no host may supply its own.
     withheld: list[str] = []
-    # A secret was masked in the stored prompt, command or environment, so they cannot be launched.
+    # A secret was masked in the stored stdin or command, so they cannot be launched.
     masked: bool = False
     reports_stderr: bool = False
     install_hint: str = ""
@@ -59,6 +60,10 @@ class Spec(Struct, frozen=True, kw_only=True):
     idle_timeout_s: float | None = None
     keep_journal: bool = False
     diff: bool = True
+    # Only a two-way agent has one.
+    brief: Brief | None = None
+    # The name of the rule that sees its approvals before a person does.
+    rule: str | None = None
 
 
 class Usage(Struct):
@@ -104,6 +109,8 @@ class RunRecord(Struct, kw_only=True):
     epoch: int = 1
     version: int = 0
     events: int = 0
+    # How many entries its inbox has.
+    inbox: int = 1
     checkpoint: bytes = b""
     session: str | None = None
     outcome: Outcome | None = None
@@ -142,6 +149,14 @@ class Head(Struct, frozen=True):
     status: Status
     epoch: int
     events: int
+    inbox: int
+
+
+class Entry(Struct, frozen=True):
+    """An entry of an inbox. `offset` is how much of the journal was read when a driver took it."""
+
+    data: bytes
+    offset: int | None
 
 
 class Counts(Struct, frozen=True):
@@ -189,3 +204,7 @@ class Commit(Struct, frozen=True, kw_only=True):
     session: str | None = None
     outcome: Outcome | None = None
     patch: bytes | None = None
+    # The inbox entry that this step takes, and the journal's offset.
+    takes: tuple[int, int] | None = None
+    # Closes the inbox. The commit is refused unless it has just so many entries, so that none is lost.
+    closes_inbox_at: int | None = None

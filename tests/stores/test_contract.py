@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from runjournal.errors import StaleCommit
-from runjournal.records import Batch, Commit, Head, Outcome
+from runjournal.records import Batch, Commit, Entry, Head, Outcome
 from runjournal.stores import store_from_url
 from tests.support.translating import record_of
 
@@ -32,8 +32,25 @@ async def test_a_commit_stores_events_and_checkpoint_together(store):
     record = await store.get("", "r")
     assert (record.version, record.events, record.checkpoint, record.session) == (1, 3, b"c", "s")
     assert [await store.read("k", seq) for seq in range(4)] == [[FIRST, NEXT], [NEXT], [NEXT], []]
-    assert await store.heads(["k", "unknown"]) == [Head("k", "running", 1, 3)]
-    assert await store.inbox("k") == [b"prompt\x00"]
+    assert await store.heads(["k", "unknown"]) == [Head("k", "running", 1, 3, 1)]
+    assert await store.inbox("k", 0) == Entry(b"prompt\x00", None)
+
+
+async def test_an_inbox_takes_each_name_once_and_closes_only_when_all_of_it_is_read(store):
+    given = [(b"a", "answer 1"), (b"b", None), (b"c", "answer 1"), (b"d", None)]
+    outcomes = await asyncio.gather(*(store.append("k", *entry) for entry in given))
+    assert sorted(outcomes) == ["repeated", "stored", "stored", "stored"]
+    assert ((await store.load("k")).inbox, await store.inbox("k", 4)) == (4, None)
+    with pytest.raises(StaleCommit):
+        await store.commit(replace(STEP, closes_inbox_at=3))
+    await store.commit(replace(STEP, takes=(3, 77), closes_inbox_at=4))
+    assert [(await store.inbox("k", number)).offset for number in range(4)] == [None, None, None, 77]
+    assert [await store.append("k", b"e", name) for name in (None, "answer 1")] == ["closed", "repeated"]
+
+
+async def test_the_inbox_of_an_ended_run_is_closed(store):
+    await store.commit(END)
+    assert [await store.append(key, b"a", None) for key in ("k", "unknown")] == ["closed", "closed"]
 
 
 async def test_an_id_and_a_turn_are_each_taken_once_for_an_owner(store):
@@ -103,11 +120,9 @@ async def test_only_an_ended_run_is_pruned_or_deleted(store):
     assert (await store.read("k", 0), await store.prunable(0)) == ([], [])
     assert [await store.attachment("k", name) for name in ("transcript", "patch")] == [b"[1]", b"\xff"]
     await store.delete("k")
-    assert (await store.load("k"), await store.inbox("k"), await store.attachment("k", "patch")) == (
+    assert (await store.load("k"), await store.inbox("k", 0), await store.attachment("k", "patch")) == (
         None,
-        [],
-        None,
-    )
+    ) * 3
 
 
 async def test_listing_filters_and_pages(store):

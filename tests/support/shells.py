@@ -24,7 +24,7 @@ OWN_SESSION = shlex.join(
 )
 
 _ON_MACOS = (
-    "awk base64 cat cp date dd env grep head ln ls mkdir mv perl readlink rm rmdir sed sleep stat tail"
+    "awk base64 cat cp date dd env grep head ln ls mkdir mkfifo mv perl readlink rm rmdir sed sleep stat tail"
 )
 
 

@@ -1,89 +1,88 @@
-"""Claude Code, run once for each prompt."""
+"""Claude Code, over its two-way stream-json."""
 
 import json
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, Literal, get_args
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
 
+from runjournal.agents.coding import CodingAgent, mcp_variable
 from runjournal.agents.protocol import Launch, Turn
 from runjournal.errors import InvalidSetting
+from runjournal.formats.claude_lines import LOGIN_HINT
+from runjournal.formats.mcp import SERVER
 
-Permissions = Literal["ask", "allow", "deny"]
-
-INSTALL_HINT = "Install it with `npm install -g @anthropic-ai/claude-code`"
-
-# Its tools inherit these, and can print them.
-_CREDENTIALS = (
-    "ANTHROPIC_API_KEY",
-    "ANTHROPIC_AUTH_TOKEN",
-    "ANTHROPIC_FOUNDRY_API_KEY",
-    "AWS_BEARER_TOKEN_BEDROCK",
-    "CLAUDE_CODE_OAUTH_TOKEN",
-)
 _TOOLS_THAT_ASK = "Bash,Edit,Write,Read,NotebookEdit,WebFetch,WebSearch,Agent,Skill,Monitor"
 
 
 @dataclass(frozen=True, kw_only=True)
-class ClaudeCode:
-    """With no `api_key` it uses the host's key or login.
-
-    `permissions` defaults to `allow` in an isolated sandbox and `ask` elsewhere. There is no one
-    to ask in a one-way run, so `ask` denies, and a `permission.denied` event says so.
-    """
-
+class ClaudeCode(CodingAgent):
     name = "claude"
+    label = "claude-code"
+    credentials = (
+        "ANTHROPIC_API_KEY",
+        "ANTHROPIC_AUTH_TOKEN",
+        "ANTHROPIC_FOUNDRY_API_KEY",
+        "AWS_BEARER_TOKEN_BEDROCK",
+        "CLAUDE_CODE_OAUTH_TOKEN",
+    )
+    install_hint = "Install it with `npm install -g @anthropic-ai/claude-code`"
+    login_hint = LOGIN_HINT
+    carries_tools = True
 
-    model: str | None = None
-    permissions: Permissions | None = None
-    api_key: str | None = field(default=None, repr=False)
     max_turns: int | None = None
     output_schema: Mapping[str, Any] | None = None
     executable: str = "claude"
-    extra_args: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        if self.permissions not in (None, *get_args(Permissions)):
-            raise InvalidSetting(f"permissions is ask, allow or deny, not {self.permissions!r}")
-        if self.api_key is not None and not self.api_key.strip():
-            raise InvalidSetting("api_key is empty; pass None to use the host's own key or login")
-        if isinstance(self.extra_args, str) or not isinstance(self.output_schema or {}, Mapping):
-            raise InvalidSetting("extra_args is a list of words, and output_schema a JSON Schema as a dict")
+        super().__post_init__()
+        if not isinstance(self.output_schema or {}, Mapping):
+            raise InvalidSetting("output_schema is a JSON Schema as a dict")
 
     def launch(self, turn: Turn) -> Launch:
-        argv = [self.executable, "--print", "--output-format", "stream-json", "--verbose"]
-        argv += ["--include-partial-messages", "--forward-subagent-text"]
-        env = {}
-        match self.permissions or ("allow" if turn.isolated else "ask"):
+        argv = [self.executable, "--print", "--input-format", "stream-json", "--output-format", "stream-json"]
+        argv += ["--verbose", "--include-partial-messages", "--forward-subagent-text"]
+        config, env = self._mcp_config()
+        allowed = [f"mcp__{SERVER}"]
+        match self.permissions_in(turn):
             case "ask":
-                argv += ["--permission-mode", "manual", "--permission-prompts", "none"]
+                mode = "manual"
             case "deny":
-                argv += ["--permission-mode", "dontAsk"]
+                mode = "dontAsk"
             case _ if turn.isolated or os.geteuid() != 0:
-                argv += ["--permission-mode", "bypassPermissions"]
-                env = {"IS_SANDBOX": "1"} if turn.isolated else {}
+                mode = "bypassPermissions"
+                env |= {"IS_SANDBOX": "1"} if turn.isolated else {}
             case _:
-                # The CLI gives root that mode only in a sandbox, and this is none.
-                argv += ["--permission-mode", "dontAsk", f"--allowedTools={_TOOLS_THAT_ASK}"]
-        schema = None if self.output_schema is None else json.dumps(self.output_schema)
+                # The CLI gives root that mode only in a sandbox, and this is none. A host allows the rest.
+                mode = "manual"
+                allowed.append(_TOOLS_THAT_ASK)
         options = {
+            "permission-mode": mode,
+            "permission-prompt-tool": "stdio",
+            "allowedTools": ",".join(allowed if turn.tools else allowed[1:]) or None,
             "model": self.model,
             "max-turns": self.max_turns,
-            "json-schema": schema,
+            "json-schema": None if self.output_schema is None else json.dumps(self.output_schema),
+            "mcp-config": json.dumps({"mcpServers": config}) if config else None,
             "resume": turn.session,
         }
         # With "=", a value that begins with a dash stays a value.
         argv += [f"--{name}={value}" for name, value in options.items() if value is not None]
-        # Given a key, it must not find the host's own credentials, which it might prefer.
-        secrets = dict.fromkeys(_CREDENTIALS, "" if self.api_key else None) | {
-            "ANTHROPIC_API_KEY": self.api_key
-        }
-        return Launch(
-            argv=[*argv, *self.extra_args],
-            format="claude",
-            env=env,
-            secrets=secrets,
-            idle_timeout_s=3600,
-            needs_prompt=True,
-            install_hint=INSTALL_HINT,
-        )
+        return self.two_way(turn, [*argv, *self.extra_args], "claude-control", env)
+
+    def _mcp_config(self) -> tuple[dict[str, Any], dict[str, str]]:
+        """It goes into the argv, so its values are variables, which the CLI expands."""
+        env: dict[str, str] = {}
+
+        def hidden(value: str, *place: object) -> str:
+            env[mcp_variable(*place)] = value
+            return f"${{{mcp_variable(*place)}}}"
+
+        config: dict[str, Any] = {}
+        for name, server in self.servers().items():
+            pairs = {key: hidden(value, name, key) for key, value in (server.headers or server.env).items()}
+            if server.url:
+                config[name] = {"type": "http", "url": hidden(server.url, name), "headers": pairs}
+            else:
+                config[name] = {"command": server.command, "args": server.args, "env": pairs}
+        return config, env

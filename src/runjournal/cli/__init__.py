@@ -23,6 +23,9 @@ _COMMANDS = {
     "show": "inspecting:show",
     "diff": "inspecting:diff",
     "verify": "inspecting:verify",
+    "approve": "answering:approve",
+    "deny": "answering:deny",
+    "send": "answering:send",
     "cancel": "managing:cancel",
     "rm": "managing:rm",
     "prune": "managing:prune",
@@ -32,6 +35,7 @@ _COMMANDS = {
 _STRAY_WORDS = (UnusedCliTokensError, UnknownOptionError)
 _HINTS = {
     "run": "Put the prompt in quotes, after `--` if it begins with a dash. ",
+    "send": "Put the message in quotes, after `--` if it begins with a dash. ",
     "exec": "Put `--` before the command. ",
     "serve": "Put `--` before a command. ",
 }

@@ -2,13 +2,17 @@
 
 import re
 import shlex
+import sys
+from collections.abc import Sequence
 from typing import Annotated
 
+import msgspec
 from cyclopts import Parameter
 
 from runjournal.cli.terminal import complain
 from runjournal.errors import InvalidRequest, RunJournalError
 from runjournal.host import Host, Run, RunInfo
+from runjournal.limits import PROMPT_BYTES
 
 RunId = Annotated[str, Parameter(name="RUN", help="The run's id.")]
 RunIds = Annotated[list[str], Parameter(name="RUN", help="The runs' ids.")]
@@ -19,6 +23,7 @@ StoreUrl = Annotated[
 Owner = Annotated[str, Parameter(help="Whose runs, where an app has given them owners.", show_default=False)]
 Json = Annotated[bool, Parameter(help="Print JSON, one object to a line.")]
 
+_TELLING_ARGS = ("command", "file_path", "filePath", "path", "pattern", "url", "query", "description")
 _UNITS_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 _DURATION = re.compile(r"(\d+(?:\.\d+)?|\.\d+) ?(ms|[smhdw]) ?")
 
@@ -57,11 +62,11 @@ def show_duration(seconds: float) -> str:
     return f"{max(seconds, 0):.1f}s" if seconds < 10 else f"{seconds:.0f}s"
 
 
-def command_line(verb: str, run: Run, store: str | None, *options: str) -> str:
+def command_line(verb: str, run: Run, store: str | None, *options: str, then: Sequence[str] = ()) -> str:
     """A command that the user can paste."""
     options += ("--store", store) if store else ()
     options += (f"--owner={run.owner}",) if run.owner else ()
-    words = [*options, "--", run.id] if run.id.startswith("-") else [run.id, *options]
+    words = [*options, "--", run.id, *then] if run.id.startswith("-") else [run.id, *then, *options]
     return shlex.join(["runjournal", verb, *words])
 
 
@@ -84,3 +89,31 @@ def summary(info: RunInfo) -> str:
         if usage.cost_usd is not None:
             parts.append(f"${usage.cost_usd:.4f}")
     return " · ".join(parts)
+
+
+def read_input(path: str) -> bytes:
+    """One byte past the limit is enough for the host to refuse it."""
+    try:
+        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
+            return file.read(PROMPT_BYTES + 1)
+    except OSError as error:
+        raise InvalidRequest(f"cannot read {path}: {error.strerror}") from error
+
+
+def read_prompt(text: str) -> str:
+    """A dash stands for stdin."""
+    if text != "-":
+        return text
+    data = read_input("-")
+    try:
+        # A prompt past the limit may be cut inside a character, and is refused for its length.
+        return data.decode("utf-8-sig") if len(data) <= PROMPT_BYTES else data.decode(errors="replace")
+    except UnicodeDecodeError as error:
+        raise InvalidRequest(f"the prompt is not UTF-8 (at byte {error.start}); save it as UTF-8") from None
+
+
+def gist(arguments: object) -> str:
+    """The argument that says most about a call."""
+    if isinstance(arguments, dict) and (name := next((n for n in _TELLING_ARGS if n in arguments), None)):
+        return str(arguments[name])
+    return msgspec.json.encode(arguments).decode() if arguments else ""

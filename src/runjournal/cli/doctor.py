@@ -9,16 +9,29 @@ import subprocess
 from contextlib import aclosing
 from importlib.metadata import version
 
-from runjournal.agents.claude import INSTALL_HINT
 from runjournal.cli.common import StoreUrl
+from runjournal.cli.options import AGENTS
 from runjournal.cli.terminal import one_line, say
 from runjournal.errors import RunJournalError
-from runjournal.formats.claude import LOGIN_HINT
 from runjournal.home import home_path
 from runjournal.limits import MIB, show_bytes
 from runjournal.stores import SQLiteStore, store_from_url
 
-_UTILITIES = ("sh", "awk", "base64", "cat", "date", "grep", "ln", "ls", "readlink", "sed", "sleep", "xargs")
+_UTILITIES = (
+    "sh",
+    "awk",
+    "base64",
+    "cat",
+    "date",
+    "grep",
+    "ln",
+    "ls",
+    "mkfifo",
+    "readlink",
+    "sed",
+    "sleep",
+    "xargs",
+)
 
 
 async def doctor(*, store: StoreUrl = None) -> int:
@@ -35,11 +48,13 @@ async def doctor(*, store: StoreUrl = None) -> int:
         "shell": f"missing: {', '.join(lacking)}" if lacking else "sh and its utilities are there",
         "git": git,
     }
-    if claude := shutil.which("claude"):
-        lines["claude"] = f"{_output(claude, '--version') or 'does not run'}, at {claude}"
-        lines["login"] = _claude_login(claude)
-    else:
-        lines["claude"] = f"not installed. {INSTALL_HINT}"
+    for name, agent in AGENTS.items():
+        if not (program := shutil.which(name)):
+            lines[name] = f"not installed. {agent.install_hint}"
+            continue
+        lines[name] = f"{_output(program, '--version') or 'does not run'}, at {program}"
+        if name == "claude":
+            lines["login"] = _claude_login(program)
     say("\n".join(f"{name:<11} {one_line(value, 300)}" for name, value in lines.items()))
     return 0 if store_works and not lacking and free >= MIB else 1
 
@@ -70,7 +85,7 @@ def _claude_login(claude: str) -> str:
     except (ValueError, AttributeError):
         return "unknown: `claude auth status` gave no answer"
     if not status.get("loggedIn"):
-        return f"none. {LOGIN_HINT}"
+        return f"none. {AGENTS['claude'].login_hint}"
     if source:
         return f"an API key, from {source}"
     return f"{method}" + ("" if provider in (None, "firstParty") else f", through {provider}")

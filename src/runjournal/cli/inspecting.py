@@ -8,7 +8,7 @@ import msgspec
 from cyclopts import Parameter
 
 from runjournal.cli.common import Json, Owner, RunId, StoreUrl, brief_host, show_duration, summary
-from runjournal.cli.terminal import complain, one_line, plain, say, say_json, write
+from runjournal.cli.terminal import complain, literal, one_line, plain, say, say_json, write
 from runjournal.errors import InvalidRequest, RunActive, RunJournalError
 from runjournal.host import RunInfo
 
@@ -103,6 +103,10 @@ async def show(
     if info.text and not transcript:
         lines = info.text.rstrip("\n").rsplit("\n", _TEXT_LINES)
         say("\n" + "\n".join(lines if len(lines) <= _TEXT_LINES else ["…", *lines[1:]]))
+    if info.approvals:
+        from runjournal.cli.asking import describe
+
+        say(literal("\n".join(line for approval in info.approvals for line in ("", *describe(approval)))))
 
 
 async def diff(run_id: RunId, /, *, owner: Owner = "", store: StoreUrl = None) -> None:

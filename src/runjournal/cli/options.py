@@ -1,24 +1,73 @@
 """The options that say how runs are made, which `run`, `exec` and `serve` share."""
 
+import json
+import shlex
 from dataclasses import dataclass, field
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
-from runjournal.agents.claude import Permissions
-from runjournal.cli.common import StoreUrl, parse_duration
+from runjournal.agents import Acp, Agent, ClaudeCode, Codex, Gemini, GrokBuild, OpenCode
+from runjournal.cli.common import StoreUrl, parse_duration, read_input
+from runjournal.errors import InvalidRequest
 from runjournal.host.request import Settings
+from runjournal.talk import Permissions
 
-AgentName = Annotated[Literal["claude"], Parameter(help="Which agent.")]
-Model = Annotated[str | None, Parameter(help="The model, by the agent's name for it.")]
-PermissionsOption = Annotated[
-    Permissions,
-    Parameter(help="For tools that need approval. A run cannot ask, so `ask` denies and says so."),
-]
+AGENTS: dict[str, type[ClaudeCode | Codex | GrokBuild | Gemini | OpenCode]] = {
+    "claude": ClaudeCode,
+    "codex": Codex,
+    "grok": GrokBuild,
+    "gemini": Gemini,
+    "opencode": OpenCode,
+}
+
 Format = Annotated[
     str, Parameter(help="How the command's stdout is read: text, ag-ui, claude, codex or grok.")
 ]
 Names = Annotated[list[str], Parameter(show_default=False)]
+
+
+@Parameter(name="*")
+@dataclass(kw_only=True)
+class AgentOptions:
+    agent: Annotated[
+        str, Parameter(help=f"{', '.join(AGENTS)}, or acp:COMMAND for any other that speaks ACP.")
+    ] = "claude"
+    model: Annotated[str | None, Parameter(help="The model, by the agent's name for it.")] = None
+    permissions: Annotated[Permissions, Parameter(help="For tools that need approval.")] = "ask"
+    mcp_config: Annotated[
+        str | None, Parameter(help="A JSON file whose mcpServers the agent is to have.")
+    ] = None
+    agent_arg: Annotated[
+        Names, Parameter(help="One more argument for the agent's CLI, as --agent-arg=WORD. Repeatable.")
+    ] = field(default_factory=list)
+
+    def build(self) -> Agent:
+        settings: dict[str, Any] = {
+            "model": self.model,
+            "permissions": self.permissions,
+            "extra_args": self.agent_arg,
+        }
+        settings["mcp_servers"] = {} if self.mcp_config is None else _read_mcp_config(self.mcp_config)
+        if self.agent in AGENTS:
+            return AGENTS[self.agent](**settings)
+        try:
+            command = shlex.split(self.agent[4:]) if self.agent.startswith("acp:") else []
+        except ValueError as error:
+            raise InvalidRequest(f"cannot read the command in --agent: {error}") from None
+        if not command:
+            raise InvalidRequest(f"--agent is {', '.join(AGENTS)} or acp:COMMAND, not {self.agent!r}")
+        return Acp(command, **settings)
+
+
+def _read_mcp_config(path: str) -> Any:
+    try:
+        config = json.loads(read_input(path))
+    except (ValueError, RecursionError) as error:
+        raise InvalidRequest(f"{path} is not valid JSON: {error}") from None
+    if not isinstance(config, dict) or "mcpServers" not in config:
+        raise InvalidRequest(f'{path} has no "mcpServers" object')
+    return config["mcpServers"]
 
 
 @Parameter(name="*")

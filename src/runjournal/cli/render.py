@@ -11,8 +11,8 @@ from rich.cells import cell_len, set_cell_size
 from rich.style import Style
 
 from runjournal import events as ev
-from runjournal.cli.common import show_duration, summary
-from runjournal.cli.terminal import one_line, plain
+from runjournal.cli.common import gist, show_duration, summary
+from runjournal.cli.terminal import literal, one_line, plain
 from runjournal.host import RunInfo
 
 STDOUT, STDERR = 1, 2
@@ -21,8 +21,6 @@ _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _ERASE_LINE = "\r\x1b[K"
 _WIDTH = 100
 _ARGS_CHARS = 16384
-# The argument that says most about a call, by the names that agents' tools use.
-_TELLING_ARGS = ("command", "file_path", "path", "pattern", "url", "query", "description")
 
 
 class Renderer:
@@ -56,7 +54,11 @@ class Renderer:
     def events(self, events: Iterable[ev.Event]) -> None:
         text: list[str] = []
         for event in events:
-            if isinstance(event, ev.TextMessageContent) and event.subagent_run_id is None:
+            if (
+                isinstance(event, ev.TextMessageContent)
+                and event.subagent_run_id is None
+                and event.message_id not in self._asides
+            ):
                 text.append(event.delta)
                 continue
             if text:
@@ -65,13 +67,21 @@ class Renderer:
             self._event(event)
         self._put(STDOUT, plain("".join(text)))
 
-    def note(self, text: str, style: str = "dim") -> None:
+    def note(self, text: str, style: str = "dim", *, exact: bool = False) -> None:
         self._end_line(STDERR)
         if self._one_screen and self._mid_line[STDOUT]:
             self._put(STDERR, "\n")
             self._mid_line[STDOUT] = False
-        text = plain(text)
+        text = literal(text) if exact else plain(text)
         self._put(STDERR, f"{Style.parse(style).render(text) if self._coloured else text}\n")
+
+    def prompt(self, text: str) -> None:
+        self._end_line(STDERR)
+        self._put(STDERR, literal(text))
+
+    def answered(self) -> None:
+        """The terminal has echoed a line."""
+        self._mid_line[STDERR] = False
 
     def status(self, *, cancelling: bool) -> None:
         """Draw the live line, unless it would land in the middle of a sentence."""
@@ -79,7 +89,7 @@ class Renderer:
             self._cancelling = True
             self.note("cancelling; what the agent has already written is still shown", "yellow")
         mid_line = self._mid_line[STDERR] or (self._one_screen and self._mid_line[STDOUT])
-        if self._live and not mid_line and not _in_background():
+        if self._live and not mid_line and not in_background():
             elapsed_s = time.monotonic() - self._began
             spinner = _SPINNER[int(elapsed_s * 8) % len(_SPINNER)]
             line = f"{spinner} {'cancelling' if cancelling else self._activity} · {show_duration(elapsed_s)}"
@@ -109,6 +119,8 @@ class Renderer:
         match event:
             case ev.TextMessageContent() | ev.ReasoningMessageContent():
                 self._asides[event.message_id] = (self._asides.get(event.message_id, "") + event.delta)[:1000]
+            case ev.TextMessageStart(role="user"):
+                self._asides[event.message_id] = "you: "
             case ev.ReasoningMessageStart():
                 self._activity = "thinking"
             case ev.TextMessageEnd() | ev.ReasoningMessageEnd():
@@ -166,9 +178,16 @@ class Renderer:
                 self.note("↻ that answer was cut off, and does not count", "yellow")
             case "permission.denied":
                 self.note(
-                    f"! {value.get('tool')} was denied: it needs approval, which this run cannot give."
-                    " Use --permissions allow, or allow it in the agent's own settings.",
+                    f"! {value.get('tool')} was denied, by the run's permissions or the agent's own settings",
                     "yellow",
+                )
+            case "approval.requested":
+                self._activity = "waiting for approval"
+            case "approval.resolved":
+                self._activity = "working"
+                said = f": {value['reason']}" if value.get("reason") else ""
+                self.note(
+                    one_line(f"approval {value.get('approvalId')} {value.get('outcome')}{said}", _WIDTH)
                 )
             case "journal.skipped":
                 self.note(
@@ -191,7 +210,7 @@ class Renderer:
         self._mid_line[fd] = not text.endswith("\n")
 
 
-def _in_background() -> bool:
+def in_background() -> bool:
     try:
         return os.tcgetpgrp(STDERR) != os.getpgrp()
     except OSError:
@@ -209,7 +228,6 @@ def _clip(line: str, end: str = "") -> str:
 
 def _gist(args: str) -> str:
     try:
-        fields = msgspec.json.decode(args, type=dict[str, object])
+        return gist(msgspec.json.decode(args))
     except (ValueError, RecursionError):
         return args
-    return next((str(fields[name]) for name in _TELLING_ARGS if name in fields), args if fields else "")

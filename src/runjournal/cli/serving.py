@@ -7,9 +7,9 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from runjournal.agents import ClaudeCode, Command
+from runjournal.agents import Command
 from runjournal.cli.common import parse_duration
-from runjournal.cli.options import AgentName, Format, Model, Names, PermissionsOption, RunOptions
+from runjournal.cli.options import AgentOptions, Format, Names, RunOptions
 from runjournal.cli.terminal import say
 from runjournal.errors import InvalidRequest
 from runjournal.home import home_path
@@ -39,27 +39,25 @@ def serve(
     ] = "error",
     heartbeat: Annotated[str, Parameter(help="The time between heartbeats on a stream.")] = "15s",
     otel: Annotated[bool, Parameter(help="Make OpenTelemetry spans.")] = False,
-    agent: AgentName = "claude",
-    model: Model = None,
-    permissions: PermissionsOption = "ask",
+    agent_options: AgentOptions | None = None,
     format: Format = "text",
     options: RunOptions | None = None,
 ) -> None:
     """Serve runs over HTTP to TanStack AI and AG-UI clients. When it stops, its agents work on."""
     from runjournal.server import bearer_token, create_app, logs, process
 
-    options = options or RunOptions()
+    options, agent_options = options or RunOptions(), agent_options or AgentOptions()
     if format != "text" and not command:
         raise InvalidRequest("--format is for a command; give one after `--`")
-    if command and (model or permissions != "ask"):
-        raise InvalidRequest("--model and --permissions are for an agent, not for a command")
+    if command and agent_options != AgentOptions():
+        raise InvalidRequest(
+            "--agent, --model, --permissions and the like are for an agent, not for a command"
+        )
     logs.log_to_stderr()
     if command and options.workspace is None:
         command = _findable(command)
     settings = options.settings()
-    settings["agent"] = (
-        Command(command, format=format) if command else ClaudeCode(model=model, permissions=permissions)
-    )
+    settings["agent"] = Command(command, format=format) if command else agent_options.build()
     runs = Host(store=options.store, max_running=max_running, **settings)
     # A setting that every run would be refused for is refused now.
     Request("prompt", "thread", runs.settings, {}).specs(None)

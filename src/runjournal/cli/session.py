@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from runjournal.cli.common import Troubles, command_line
+from runjournal.cli.standby import Standby
 from runjournal.cli.terminal import complain, write
 from runjournal.errors import NoHost, StoreError, StoreLocked
 from runjournal.host import Host, Run
@@ -22,6 +23,7 @@ class Session:
     def __init__(self, store: str | None) -> None:
         self.store = store
         self.host = Host(store=store, adopt=False, on_trouble=self._trouble)
+        self.host.observers.append(Standby(store))
         # What to tell the user on letting go.
         self.run: Run | None = None
         self.last_event_id: str | None = None

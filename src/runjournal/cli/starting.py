@@ -1,22 +1,20 @@
 """Commands that start a run."""
 
 import asyncio
-import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated
 
 from cyclopts import Parameter
 
-from runjournal.agents import Agent, ClaudeCode, Command
-from runjournal.cli.common import Json, exit_status
-from runjournal.cli.options import AgentName, Format, Model, PermissionsOption, RunOptions
+from runjournal.agents import Agent, Command
+from runjournal.cli.common import Json, exit_status, read_input, read_prompt
+from runjournal.cli.options import AgentOptions, Format, RunOptions
 from runjournal.cli.session import Session
 from runjournal.cli.terminal import complain, say
 from runjournal.cli.watching import follow
 from runjournal.errors import InvalidRequest, StoreLocked, UnknownRun
 from runjournal.host import Host, Run
-from runjournal.limits import PROMPT_BYTES
 from runjournal.stores import store_from_url
 
 
@@ -38,15 +36,12 @@ def run(
     prompt: Annotated[str, Parameter(help='What to do. "-" reads it from stdin.')],
     /,
     *,
-    agent: AgentName = "claude",
-    model: Model = None,
-    permissions: PermissionsOption = "ask",
+    agent_options: AgentOptions | None = None,
     options: Options | None = None,
 ) -> int:
     """Run an agent on a prompt. Ctrl-C cancels it; anything else that ends this command does not."""
-    if prompt == "-":
-        prompt = _decode_prompt(_read_input("-"))
-    return asyncio.run(_start(prompt, ClaudeCode(model=model, permissions=permissions), options or Options()))
+    agent = (agent_options or AgentOptions()).build()
+    return asyncio.run(_start(read_prompt(prompt), agent, options or Options()))
 
 
 def execute(
@@ -58,25 +53,8 @@ def execute(
     options: Options | None = None,
 ) -> int:
     """Run any command. Ctrl-C cancels it; anything else that ends this command does not."""
-    data = b"" if stdin is None else _read_input(stdin)
+    data = b"" if stdin is None else read_input(stdin)
     return asyncio.run(_start(data, Command(command, format=format), options or Options()))
-
-
-def _read_input(path: str) -> bytes:
-    """One byte past the limit is enough for the host to refuse it."""
-    try:
-        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as file:
-            return file.read(PROMPT_BYTES + 1)
-    except OSError as error:
-        raise InvalidRequest(f"cannot read {path}: {error.strerror}") from error
-
-
-def _decode_prompt(data: bytes) -> str:
-    try:
-        # A prompt past the limit may be cut inside a character, and is refused for its length.
-        return data.decode("utf-8-sig") if len(data) <= PROMPT_BYTES else data.decode(errors="replace")
-    except UnicodeDecodeError as error:
-        raise InvalidRequest(f"the prompt is not UTF-8 (at byte {error.start}); save it as UTF-8") from None
 
 
 async def _start(prompt: str | bytes, agent: Agent, options: Options) -> int:

@@ -21,6 +21,11 @@ def plain(text: str) -> str:
     return _CONTROL.sub(lambda found: "\n" if found[1] else "\ufffd" if found[2] else "", text)
 
 
+def literal(text: str) -> str:
+    """Spell out every control and invisible character, for text of which nothing may be hidden."""
+    return "".join(char if char.isprintable() or char in "\n\t" else ascii(char)[1:-1] for char in text)
+
+
 def one_line(text: str, width: int) -> str:
     line = " ".join(plain(text[: width * 8]).split())
     return line if len(line) <= width else line[: width - 1] + "…"

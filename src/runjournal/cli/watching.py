@@ -10,6 +10,7 @@ from cyclopts import Parameter
 from runjournal.cli.common import Json, Owner, RunId, RunIds, StoreUrl, command_line, exit_status, summary
 from runjournal.cli.session import Session
 from runjournal.cli.terminal import say, say_json, write
+from runjournal.errors import RunJournalError
 from runjournal.formats.encoding import decode_batch, envelope
 from runjournal.host import Run
 from runjournal.records import Batch
@@ -78,6 +79,7 @@ async def _print_json(session: Session, run: Run, after: str | None) -> None:
 
 
 async def _print_for_people(session: Session, run: Run, after: str | None) -> None:
+    from runjournal.cli.asking import Asker
     from runjournal.cli.render import STDERR, Renderer
 
     renderer = Renderer(verbatim=run.info.format == "text")
@@ -93,6 +95,15 @@ async def _print_for_people(session: Session, run: Run, after: str | None) -> No
                 renderer.status(cancelling=run.status == "cancelling")
                 await session.write(renderer.take())
 
+    async def caught_up() -> None:
+        stored = run.info.events
+        while run.seq_after(session.last_event_id) < stored:
+            await asyncio.sleep(0.01)
+
+    async def ask() -> None:
+        with suppress(OSError, RunJournalError):
+            await Asker(session, run, renderer, caught_up).serve()
+
     def clear_status() -> None:
         renderer.note("")
         with suppress(OSError):
@@ -101,11 +112,12 @@ async def _print_for_people(session: Session, run: Run, after: str | None) -> No
     session.before_leaving = clear_status
     if not run.info.ended_at:
         renderer.note(f"run {run.id} · to come back to it: {command_line('attach', run, session.store)}")
-    status = asyncio.create_task(show_status())
+    beside = [asyncio.create_task(work()) for work in (show_status, ask)]
     try:
         await _print(session, run, after, render)
     finally:
-        status.cancel()
+        for task in beside:
+            task.cancel()
     renderer.ending(run.info)
     if await run.diff():
         renderer.note(f"files changed; see them with: {command_line('diff', run, session.store)}")

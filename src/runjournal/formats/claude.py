@@ -17,8 +17,6 @@ from runjournal.formats.usage import add_usage
 from runjournal.limits import OPEN_ITEMS
 from runjournal.records import Usage
 
-LOGIN_HINT = "Run `claude auth login`, or set ANTHROPIC_API_KEY"
-
 _NOISE = frozenset({"status", "thinking_tokens", "task_progress", "task_updated"})
 
 
@@ -40,6 +38,9 @@ class ClaudeState(State):
     working: bool = True
     # Usage as results gave it. `usage` adds what has streamed since, for a run that is cut short.
     settled: Usage | None = None
+    # In a two-way run: the messages that it has not begun, and whether it says when it does.
+    queued: list[str] = msgspec.field(default_factory=list)
+    reports_queue: bool = False
 
 
 class ClaudeTranslator(JsonTranslator[ClaudeState]):
@@ -77,6 +78,11 @@ class ClaudeTranslator(JsonTranslator[ClaudeState]):
             self._system(line)
         elif isinstance(line, cl.ResultLine):
             self._result(line)
+        else:
+            self.other(line)
+
+    def other(self, line: object) -> None:
+        """A line that only a subclass decodes."""
 
     def _streamed(self, line: cl.StreamLine) -> None:
         event, state = line.event, self.state
@@ -278,7 +284,7 @@ class ClaudeTranslator(JsonTranslator[ClaudeState]):
             if state.session_lost:
                 reason += ". The thread's next run starts a new conversation."
             elif reason.startswith("Not logged in"):
-                reason = f"Not logged in. {LOGIN_HINT}"
+                reason = f"Not logged in. {cl.LOGIN_HINT}"
             verdict.error = self.reason(reason)
         self._end_answer()
         state.verdict, state.working = verdict, False

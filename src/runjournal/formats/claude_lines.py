@@ -6,10 +6,12 @@ from msgspec import Meta, Raw, Struct, field
 
 from runjournal.formats.usage import Tokens
 
+LOGIN_HINT = "Run `claude auth login`, or set ANTHROPIC_API_KEY"
+
 Dollars = Annotated[float, Meta(ge=0, le=1e9)]
 
 
-class _Line(Struct, gc=False, tag_field="type"):
+class TypedLine(Struct, gc=False, tag_field="type"):
     pass
 
 
@@ -72,25 +74,25 @@ class Abandoned(Struct):
     from_block_index: int = 0
 
 
-class StreamLine(_Line, tag="stream_event"):
+class StreamLine(TypedLine, tag="stream_event"):
     event: ApiEvent
     parent_tool_use_id: str | None = None
     abandoned_blocks: Abandoned | None = None
 
 
-class AssistantLine(_Line, tag="assistant"):
+class AssistantLine(TypedLine, tag="assistant"):
     message: Message
     parent_tool_use_id: str | None = None
     subagent_type: str | None = None
     is_api_error_message: bool = False
 
 
-class UserLine(_Line, tag="user"):
+class UserLine(TypedLine, tag="user"):
     message: Message
     parent_tool_use_id: str | None = None
 
 
-class SystemLine(_Line, tag="system"):
+class SystemLine(TypedLine, tag="system"):
     subtype: str
     session_id: str | None = None
     model: str | None = None
@@ -110,7 +112,7 @@ class SystemLine(_Line, tag="system"):
     tasks: list[Raw] = []
 
 
-class ResultLine(_Line, tag="result"):
+class ResultLine(TypedLine, tag="result"):
     subtype: str = "success"
     is_error: bool = False
     result: str | None = None

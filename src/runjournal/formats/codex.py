@@ -120,17 +120,17 @@ class CodexTranslator(JsonTranslator[State]):
                 # Item ids begin again in each run of a thread, and clients need them to differ.
                 key = f"{self.run_id}-{item.id}"
                 if not stream.find("tool", key):
-                    name, arguments = _call(item)
+                    name, arguments = call_of(item)
                     stream.whole_call(key, name, _json(arguments))
                 if completed:
-                    stream.result(key, _result(item), failed=item.status != "completed")
+                    stream.result(key, result_of(item), failed=item.status != "completed")
 
 
 def _json(value: object) -> str:
     return msgspec.json.encode(value).decode(errors="replace")
 
 
-def _call(item: Item) -> tuple[str, object]:
+def call_of(item: Item) -> tuple[str, object]:
     match item.type:
         case "command_execution":
             return item.type, {"command": item.command}
@@ -145,7 +145,7 @@ def _call(item: Item) -> tuple[str, object]:
     raise UnknownShape
 
 
-def _result(item: Item) -> str:
+def result_of(item: Item) -> str:
     if item.error:
         return item.error.message
     if item.result:

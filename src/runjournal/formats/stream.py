@@ -148,6 +148,17 @@ class Stream:
             if item := self.find(part, key):
                 self.close(item)
 
+    def close_messages(self, owner: str | None) -> list[Item]:
+        """End all the open text and reasoning of one owner."""
+        found = [i for i in self._open.values() if i.owner == owner and i.kind in ("text", "reasoning")]
+        for item in found:
+            self.close_key(item.kind, item.key)
+        return found
+
+    def abandon_messages(self, owner: str | None) -> None:
+        for item in self.close_messages(owner):
+            self.events.append(ev.Custom("message.abandoned", {"messageId": item.id}))
+
     def whole_message(self, kind: Kind, text: str, owner: str | None = None) -> None:
         if text and kind == "text":
             # It is never open, so it needs no item.
@@ -161,8 +172,8 @@ class Stream:
             self.write(self.open_message(kind, "", owner), text)
             self.close_key(kind, "")
 
-    def whole_call(self, key: str, name: str, arguments: str) -> None:
-        call = self.open_tool(key, name)
+    def whole_call(self, key: str, name: str, arguments: str, owner: str | None = None) -> None:
+        call = self.open_tool(key, name, owner)
         self.write(call, arguments)
         self.close(call)
 
@@ -193,6 +204,11 @@ class Stream:
             self.events.append(ev.SubagentFinished(item.id, result))
         else:
             self.events.append(ev.SubagentError(item.id, self.masker.text(error)))
+
+    def finish_subagents(self) -> None:
+        for item in [item for item in self._open.values() if item.kind == "subagent"][::-1]:
+            self.close_messages(item.id)
+            self.close_subagent(item)
 
     def close_all(self, why: str) -> None:
         while self._open:

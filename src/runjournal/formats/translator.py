@@ -13,6 +13,7 @@ from runjournal.formats.masking import Masker
 from runjournal.formats.stream import Stream, StreamState
 from runjournal.limits import OUTPUT_BYTES, REASON_CHARS, show_bytes
 from runjournal.records import Usage
+from runjournal.talk import Brief, Talk
 
 
 class Verdict(Struct, omit_defaults=True):
@@ -34,6 +35,7 @@ class State(Struct, kw_only=True, omit_defaults=True):
     session: str | None = None
     # The agent no longer knows the conversation that it was asked to resume.
     session_lost: bool = False
+    talk: Talk | None = None
 
 
 S = TypeVar("S", bound=State)
@@ -45,8 +47,12 @@ class Translator(ABC, Generic[S]):
     state_type: type[S]
     # A host leaves alone a run whose checkpoint has a version that it does not know.
     version: ClassVar[int] = 1
+    # How long the agent may take to exit after its final verdict, where the usual time is too long.
+    linger_s: ClassVar[float | None] = None
 
-    def __init__(self, run_id: str, secrets: Iterable[str] = (), saved: bytes = b"{}") -> None:
+    def __init__(
+        self, run_id: str, secrets: Iterable[str] = (), saved: bytes = b"{}", brief: Brief | None = None
+    ) -> None:
         self.run_id = run_id
         self.state = msgspec.json.decode(saved, type=self.state_type)
         self.stream = Stream(run_id, self.state.stream, Masker(secrets))
@@ -69,12 +75,20 @@ class Translator(ABC, Generic[S]):
         """The verdict, once the agent has nothing left to do but exit."""
         return self.state.verdict
 
+    def end(self, why: str) -> None:
+        """Close all that is open, since the run is over."""
+        self.stream.close_all(why)
+
     def take(self) -> list[ev.Event]:
         events, self.stream.events = self.stream.events, []
         return events
 
     def save(self) -> bytes:
         return msgspec.json.encode(self.state)
+
+    def save_ended(self) -> bytes:
+        """What is worth keeping once the run has ended."""
+        return b"{}"
 
     def announce_session(self, agent: str, session_id: str | None, **details: Any) -> None:
         if session_id and self.stream.name(session_id) != self.state.session:

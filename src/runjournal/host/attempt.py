@@ -12,9 +12,11 @@ from runjournal.errors import SandboxGone, StaleCommit, StartFailed
 from runjournal.formats.encoding import encode_batch
 from runjournal.host.checkpoint import Checkpoint
 from runjournal.host.claim import Claim
+from runjournal.host.duties import Duties
 from runjournal.host.ending import Evidence, conclude
 from runjournal.host.evidence import gather
 from runjournal.host.follower import Follower
+from runjournal.host.inbox import Inbox
 from runjournal.host.interrupt import Interrupter
 from runjournal.host.request import Private, recover
 from runjournal.journal import wrapper
@@ -30,6 +32,7 @@ class Attempt:
     sandbox: Sandbox
     private: Private | None
     interrupter: Interrupter
+    duties: Duties
     # Called when the record is as true as it can be without waiting for the agent, or launching it.
     on_caught_up: Callable[[], None]
 
@@ -60,9 +63,9 @@ class Attempt:
                 await context.slots.wait(record.key)
         if record.status == "queued":
             await claim.commit(status="starting")
-        private = self.private or recover(
-            record.spec, (await context.store.inbox(record.key))[0], context.settings
-        )
+        if not (private := self.private):
+            prompt = await context.store.inbox(record.key, 0)
+            private = recover(record.spec, prompt.data if prompt else b"", context.settings)
         claim.load_translator(private.secrets.values())
         shell = await self.sandbox.connect(record.spec.place, create=True)
         await wrapper.stage(shell, claim.paths, record.epoch, private.spec, private.secrets, private.prompt)
@@ -98,8 +101,9 @@ class Attempt:
             await claim.stop(shell, checkpoint.stop or "damaged")
             return Evidence(stop=checkpoint.stop)
         claim.load_translator(secrets)
+        inbox = Inbox(claim, shell, self.duties) if claim.conversation else None
         async with self.interrupter.allowed():
-            await Follower(claim, shell, self.on_caught_up).run(sighting)
+            await Follower(claim, shell, inbox, self.on_caught_up).run(sighting)
         if (
             spec.timeout_s
             and not checkpoint.stop

@@ -5,9 +5,10 @@ from typing import Literal
 import msgspec
 from msgspec import Raw, Struct
 
-from runjournal.formats import FORMATS, translator_for
+from runjournal.formats import FORMATS, PROTOCOLS, translator_for
 from runjournal.journal.paths import JournalPaths, journal_paths
-from runjournal.records import RunRecord
+from runjournal.records import RunRecord, Spec
+from runjournal.talk import Approval, Talk
 
 VERSION = 1
 
@@ -15,7 +16,7 @@ VERSION = 1
 Stop = Literal["cancel", "timeout", "idle", "linger", "limit", "lost", "damaged", "untranslatable"]
 
 
-class Checkpoint(Struct):
+class Checkpoint(Struct, omit_defaults=True):
     version: int
     format_version: int
     # The epoch that staged the one ticket that may be launched.
@@ -30,12 +31,34 @@ class Checkpoint(Struct):
     # Committed before the agent is signalled, so that any later host knows why it died.
     stop: Stop | None = None
     exit_code: int | None = None
+    # How many inbox entries the conversation has taken, and how many of its lines the agent has been given.
+    taken: int = 0
+    sent: int = 0
+    unsent: list[str] = []
+    # The approvals that the run's rule has left to a person.
+    referred: list[str] = []
+    # The epoch in which each open call of a host tool was begun.
+    begun: dict[str, int] = {}
+    # Since when a call has waited for a host that has its tool.
+    unserved_since: float | None = None
+
+    def waiting_for(self, spec: Spec, talk: Talk) -> list[Approval]:
+        """The open approvals that are a person's to answer."""
+        return [asked.approval for key, asked in talk.asked.items() if not spec.rule or key in self.referred]
 
     @staticmethod
     def of(record: RunRecord) -> "Checkpoint":
         if not record.checkpoint:
             return Checkpoint(VERSION, translator_for(record.spec.format).version)
         return msgspec.json.decode(record.checkpoint, type=Checkpoint)
+
+
+class _Talking(Struct):
+    talk: Talk = msgspec.field(default_factory=Talk)
+
+
+def talk_of(checkpoint: Checkpoint) -> Talk:
+    return msgspec.json.decode(checkpoint.translator, type=_Talking).talk
 
 
 class _Versions(Struct):
@@ -45,7 +68,7 @@ class _Versions(Struct):
 
 def can_drive(record: RunRecord) -> bool:
     """False for a run that a newer runjournal started."""
-    if record.spec.format not in FORMATS:
+    if record.spec.format not in FORMATS | PROTOCOLS:
         return False
     if not record.checkpoint:
         return True

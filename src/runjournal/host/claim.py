@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from runjournal.formats import translator_for
+from runjournal.formats.conversation import END, Conversation
 from runjournal.formats.translator import Translator
 from runjournal.host.checkpoint import Checkpoint, Stop, paths_of
 from runjournal.host.context import Context
@@ -19,6 +20,8 @@ class Claim:
     """It keeps `record` as it commits it. After any error it is in doubt, and must be made anew."""
 
     translator: Translator[Any]
+    # The same object, where the agent is two-way.
+    conversation: Conversation[Any] | None
 
     def __init__(self, context: Context, record: RunRecord) -> None:
         self.context = context
@@ -29,8 +32,9 @@ class Claim:
 
     def load_translator(self, secrets: Iterable[str]) -> None:
         """Go back to the state that was last committed."""
-        saved = bytes(self.checkpoint.translator)
-        self.translator = translator_for(self.record.spec.format)(self.record.id, secrets, saved)
+        saved, spec = bytes(self.checkpoint.translator), self.record.spec
+        self.translator = translator_for(spec.format)(self.record.id, secrets, saved, spec.brief)
+        self.conversation = self.translator if isinstance(self.translator, Conversation) else None
 
     async def stop(self, shell: Shell, why: Stop) -> None:
         if self.checkpoint.stop != why:
@@ -45,10 +49,20 @@ class Claim:
         status: Status | None = None,
         outcome: Outcome | None = None,
         patch: bytes | None = None,
+        *,
+        takes_entry: bool = False,
     ) -> None:
-        record, state = self.record, self.translator.state
-        batches = [batch] if batch else []
-        self.checkpoint.translator = msgspec.Raw(b"{}" if outcome else self.translator.save())
+        record, checkpoint, state = self.record, self.checkpoint, self.translator.state
+        batches, lines = [batch] if batch and batch.count else [], []
+        if conversation := self.conversation:
+            lines, conversation.lines = conversation.lines, []
+            checkpoint.unsent = [] if outcome else checkpoint.unsent + lines
+            checkpoint.referred = [key for key in checkpoint.referred if key in conversation.talk.asked]
+            if status is None and record.status in ("running", "waiting"):
+                status = "waiting" if checkpoint.waiting_for(record.spec, conversation.talk) else "running"
+        checkpoint.translator = msgspec.Raw(
+            self.translator.save_ended() if outcome else self.translator.save()
+        )
         began = time.perf_counter()
         record.status = await self.context.store.commit(
             Commit(
@@ -61,11 +75,13 @@ class Claim:
                 session=None if state.session_lost else state.session or record.session,
                 outcome=outcome,
                 patch=patch,
+                takes=(checkpoint.taken - 1, checkpoint.offset) if takes_entry else None,
+                closes_inbox_at=checkpoint.taken if END in lines and not outcome else None,
             )
         )
         record.version += 1
         record.events = batch.end if batch else record.events
         if feed := self.context.feeds.get(record.key):
-            feed.advance(Head(record.key, record.status, record.epoch, record.events), batches)
+            feed.advance(Head(record.key, record.status, record.epoch, record.events, record.inbox), batches)
         for observer in self.context.observers:
             observer.committed(record, batch.count if batch else 0, time.perf_counter() - began, outcome)

@@ -11,6 +11,7 @@ from runjournal.host.attempt import Attempt
 from runjournal.host.checkpoint import can_drive, paths_of
 from runjournal.host.claim import Claim
 from runjournal.host.context import Context
+from runjournal.host.duties import Duties, NeedsOtherHost
 from runjournal.host.interrupt import Interrupted, Interrupter
 from runjournal.host.observer import driven_run
 from runjournal.host.request import Private
@@ -21,6 +22,8 @@ from runjournal.sandboxes import Sandbox
 _RETRY_S = (0.05, 5.0)
 _CLEANUP_TIMEOUT_S = 60
 _CLEANUP_RETRY_S = 30
+# A host that is shutting down gives a call of one of its tools this long to finish.
+_CALL_GRACE_S = 3
 
 
 class _CaughtUp(Exception):
@@ -43,17 +46,19 @@ class Driver:
         self._context = context
         self._sandbox = sandbox
         self.record = record
-        self._private = private
+        self.private = private
         self._claimed = claimed
         self._brief = brief
         self._releasing = self._leaving = self._knows_of_cancel = False
         self._interrupter = Interrupter()
+        self._duties = Duties(context, brief=brief)
         # Set once waiting longer would not make the record any truer.
         self.caught_up = asyncio.Event()
         self.task = asyncio.create_task(self._drive(), name=f"runjournal driver {record.id}")
 
     def notice(self, head: Head) -> None:
         """Tell the driver what the store says of its run."""
+        self._duties.notice(head.inbox)
         cancelled = head.status == "cancelling" and not self._knows_of_cancel
         if self._claimed and (cancelled or head.epoch > self.record.epoch):
             self._knows_of_cancel |= cancelled
@@ -74,7 +79,7 @@ class Driver:
                 version = self.record.version
                 try:
                     return await (self._release() if self._releasing else self._try(reload=reload))
-                except _CaughtUp:
+                except (_CaughtUp, NeedsOtherHost):
                     self._releasing = True
                 except (Interrupted, StaleCommit):
                     pass
@@ -88,7 +93,7 @@ class Driver:
                         async with self._interrupter.allowed():
                             await asyncio.sleep(pause_s)
                 if self._leaving:
-                    return None
+                    return await self._duties.close(_CALL_GRACE_S)
                 self._interrupter.pending, reload = False, True
         finally:
             self.caught_up.set()
@@ -96,6 +101,7 @@ class Driver:
             self._context.behind_since.pop(self.record.key, None)
             for observer in self._context.observers if self._claimed else ():
                 observer.released(self.record)
+            await self._duties.close()
 
     async def _try(self, *, reload: bool) -> None:
         context, known = self._context, self.record
@@ -116,8 +122,10 @@ class Driver:
         if not record.ended:
             if not can_drive(record):
                 raise _CaughtUp
+            self._duties.notice(record.inbox)
+            claim = Claim(context, record)
             await Attempt(
-                Claim(context, record), self._sandbox, self._private, self._interrupter, self._on_caught_up
+                claim, self._sandbox, self.private, self._interrupter, self._duties, self._on_caught_up
             ).run()
         context.slots.leave(record.key)
         await clean_up(context, self._sandbox, record)

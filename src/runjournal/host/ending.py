@@ -39,6 +39,10 @@ def conclude(
         diff_error=found.diff_error,
     )
     outcome.exited_at = found.exited_at
+    talk = translator.state.talk
+    if found.stop == "timeout" and talk and talk.closed and translator.final_verdict and not verdict.error:
+        # It had finished in time, and waited for a host to close its inbox.
+        found.stop = "linger"
     # A cancel that comes after the agent has ended by itself changes nothing.
     if found.stop == "cancel" or (record.status == "cancelling" and found.stop == "lost"):
         outcome.status = "cancelled"
@@ -49,9 +53,7 @@ def conclude(
     else:
         outcome.output, outcome.finish_reason = verdict.output, verdict.finish_reason
 
-    translator.stream.close_all(
-        "The run was cancelled." if outcome.status == "cancelled" else "The run ended first."
-    )
+    translator.end("The run was cancelled." if outcome.status == "cancelled" else "The run ended first.")
     events = translator.take()
     if found.stderr and record.spec.reports_stderr:
         events.append(ev.Custom("agent.stderr", {"text": found.stderr}))

@@ -17,7 +17,7 @@ class Feed:
     """Each viewer keeps only its own seq. One that falls behind the recent batches reads the store."""
 
     def __init__(self, store: Store, record: RunRecord) -> None:
-        self.head = Head(record.key, record.status, record.epoch, record.events)
+        self.head = Head(record.key, record.status, record.epoch, record.events, record.inbox)
         self.viewers = 0
         self._store = store
         self._run_id = record.id

@@ -3,13 +3,14 @@
 import asyncio
 import time
 import zlib
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
 from contextlib import aclosing
 
 from runjournal import limits
 from runjournal.errors import JournalDamaged
 from runjournal.formats.encoding import encode_batch
 from runjournal.host.claim import Claim
+from runjournal.host.inbox import Inbox
 from runjournal.host.timers import Timers
 from runjournal.journal import wrapper
 from runjournal.journal.decoder import Block, LineSplitter, translate
@@ -21,6 +22,9 @@ from runjournal.sandboxes import Shell
 # Nobody who only asks how a run stands waits longer than this for its backlog.
 CATCH_UP_S = 5.0
 
+# How long an agent that was asked to stop has, before it is made to.
+HALT_S = 2.0
+
 _OPENING_BYTES = 64
 # A longer block is translated in a thread, so that the loop still renews the lease.
 _LONG_BLOCK_BYTES = 2 * limits.MIB
@@ -29,13 +33,16 @@ _LONG_BLOCK_BYTES = 2 * limits.MIB
 class Follower:
     """`on_caught_up` is called once all that the agent had written is committed, if it is still at work."""
 
-    def __init__(self, claim: Claim, shell: Shell, on_caught_up: Callable[[], None]) -> None:
+    def __init__(
+        self, claim: Claim, shell: Shell, inbox: Inbox | None, on_caught_up: Callable[[], None]
+    ) -> None:
         self._claim = claim
         self._shell = shell
+        self._inbox = inbox
         self._on_caught_up = on_caught_up
         self._splitter = LineSplitter(claim.paths.nonce, claim.checkpoint.offset)
-        self._timers = Timers(claim.record.spec, claim.checkpoint)
-        self._timers.read(0, claim.translator.final_verdict)
+        self._timers = Timers(claim.record.spec, claim.checkpoint, claim.translator.linger_s)
+        self._timers.read(0, claim.translator.final_verdict, excused=self._excused)
 
     async def run(self, sighting: Sighting | None) -> None:
         """Returns when nothing more will be read. With no `sighting` it first looks at the wrapper."""
@@ -48,6 +55,10 @@ class Follower:
         except JournalDamaged:
             await claim.stop(self._shell, checkpoint.stop or "damaged")
 
+    @property
+    def _excused(self) -> bool:
+        return self._inbox is not None and self._inbox.pending
+
     async def _follow(self, sighting: Sighting | None) -> None:
         claim, checkpoint, splitter, timers = (
             self._claim,
@@ -56,14 +67,17 @@ class Follower:
             self._timers,
         )
         patience: float | None = time.monotonic() + CATCH_UP_S
-        async with aclosing(read_chunks(self._shell, claim.paths.journal, checkpoint.offset)) as chunks:
+        inbox, chunks = self._inbox, read_chunks(self._shell, claim.paths.journal, checkpoint.offset)
+        async with aclosing(inbox.between(chunks) if inbox else chunks) as chunks:
             while checkpoint.exit_code is None and checkpoint.stop not in (
                 "limit",
                 "damaged",
                 "untranslatable",
             ):
+                if inbox and not checkpoint.stop:
+                    await inbox.tend()
                 if sighting is None or timers.should_look() or splitter.position > limits.JOURNAL_BYTES:
-                    sighting = await self._supervise()
+                    sighting = await self._supervise(chunks)
                     continue
                 at_end = splitter.position >= sighting.journal_bytes
                 if at_end and sighting.wrapper == "gone":
@@ -74,7 +88,9 @@ class Follower:
                     await claim.stop(self._shell, "lost")
                     sighting = None
                     continue
-                at_work = not checkpoint.stop and not sighting.exited
+                at_work = not (
+                    checkpoint.stop or sighting.exited or (inbox and inbox.conversation.talk.closed)
+                )
                 if patience and ((at_end and at_work) or time.monotonic() > patience):
                     patience = None
                     self._on_caught_up()
@@ -97,9 +113,10 @@ class Follower:
                 claim.context.report(error)
                 return await self._give_up()
             checkpoint.offset, checkpoint.exit_code, checkpoint.quiet_s = block.end, block.exit_code, 0
-            # Lines that give no event can be read again.
-            await (claim.commit(batch) if batch.count else asyncio.sleep(0))
-        self._timers.read(len(data), claim.translator.final_verdict)
+            # Lines that give nothing can be read again.
+            gave = batch.count or (self._inbox and (self._inbox.conversation.lines or self._inbox.pending))
+            await (claim.commit(batch) if gave else asyncio.sleep(0))
+        self._timers.read(len(data), claim.translator.final_verdict, excused=self._excused)
         if not self._timers.behind:
             claim.context.behind_since.pop(claim.record.key, None)
         if not data and self._timers.unsaved:
@@ -113,7 +130,7 @@ class Follower:
         self._claim.load_translator(self._claim.translator.stream.masker.secrets)
         await self._claim.stop(self._shell, "untranslatable")
 
-    async def _supervise(self) -> Sighting | None:
+    async def _supervise(self, chunks: AsyncIterator[bytes]) -> Sighting | None:
         """Look at the run, and stop it if there is cause. None says to look again."""
         claim, position = self._claim, self._splitter.position
         sighting = await look(self._shell, claim.paths)
@@ -131,9 +148,27 @@ class Follower:
         elif sighting.wrapper != "gone" and not claim.checkpoint.stop:
             expired = self._timers.expired(caught_up=position == sighting.journal_bytes)
             if why := ("cancel" if claim.record.status == "cancelling" else expired):
-                await claim.stop(self._shell, why)
+                if why == "cancel" and self._inbox:
+                    await self._halt(self._inbox, chunks)
+                await claim.stop(self._shell, claim.checkpoint.stop or why)
                 return None
         return sighting
+
+    async def _halt(self, inbox: Inbox, chunks: AsyncIterator[bytes]) -> None:
+        """An agent that ends its own turn saves its conversation, and says what the turn has cost."""
+        claim, checkpoint = self._claim, self._claim.checkpoint
+        if claim.translator.final_verdict:
+            return
+        checkpoint.stop = "cancel"
+        await claim.commit()
+        await wrapper.note_processes(self._shell, claim.paths)
+        await inbox.halt()
+        deadline = time.monotonic() + HALT_S
+        while inbox.conversation.busy and checkpoint.exit_code is None and time.monotonic() < deadline:
+            await self._take(await anext(chunks))
+            if checkpoint.stop != "cancel":
+                return
+            await inbox.tend()
 
     async def _check_opening(self) -> None:
         """On Linux `>/dev/stdout` empties the journal, which may then grow past the offset unnoticed."""

@@ -41,6 +41,7 @@ from runjournal.host.slots import Slots
 from runjournal.records import RunRecord, Spec, Status
 from runjournal.sandboxes import Local
 from runjournal.stores import Store, store_from_url
+from runjournal.tools import Rule, as_tools, name_of
 
 # A thread's next run waits this long for a cancel that is under way, as after a user's Stop.
 _CANCEL_WAIT_S = 10
@@ -63,6 +64,7 @@ class Host:
     Leaving its `async with` block lets go of its runs, and their agents work on.
     With `adopt=False` it drives only the runs that it starts or is asked about.
     `on_trouble` hears of errors that the host will try again after; by default they are logged.
+    `on_approval` sees each approval before a person does, and may answer it.
     """
 
     def __init__(
@@ -73,12 +75,15 @@ class Host:
         adopt: bool = True,
         lease: Duration = 5.0,
         on_trouble: Callable[[Exception], None] = log_trouble,
+        on_approval: Rule | None = None,
         **settings: Unpack[Settings],
     ) -> None:
         if max_running is not None and max_running < 1:
             raise InvalidRequest("max_running is at least 1")
         if not (lease_s := seconds("lease", lease)):
             raise InvalidRequest("a lease is longer than 0 seconds")
+        if on_approval is not None and not callable(on_approval):
+            raise InvalidRequest("on_approval is a function of an approval and its caller")
         # A store that is passed in is its owner's to open and close.
         self._owns_store = store is None or isinstance(store, str | os.PathLike)
         self._store = (
@@ -90,6 +95,7 @@ class Host:
         self._adopt = adopt
         self._lease_s = lease_s
         self._on_trouble = on_trouble
+        self._rule = on_approval
         self._opened: Scheduler | None = None
         self._exit = AsyncExitStack()
 
@@ -103,6 +109,8 @@ class Host:
             Slots(self._max_running),
             self._on_trouble,
             self.observers,
+            {tool.name: tool for tool in as_tools(self.settings.get("tools") or ())},
+            self._rule,
         )
         sandbox = self.settings["sandbox"]
         assert sandbox
@@ -144,7 +152,7 @@ class Host:
         if owner:
             check_id("owner", owner)
         check_on_busy(on_busy)
-        request = Request(prompt, thread_id, self.settings, checked(settings))
+        request = Request(prompt, thread_id, self.settings, checked(settings), name_of(self._rule))
         while True:
             previous = next(iter(await store.runs(owner, thread_id=thread_id, limit=1)), None)
             if existing := await store.get(owner, run_id):

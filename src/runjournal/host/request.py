@@ -4,10 +4,10 @@ import math
 import os
 import re
 import shlex
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from hashlib import sha256
-from typing import Literal, TypedDict, get_args
+from typing import Any, Literal, TypedDict, get_args
 
 import msgspec
 from msgspec import Struct
@@ -16,10 +16,12 @@ from msgspec.structs import replace
 from runjournal import limits
 from runjournal.agents import Agent, Launch, Turn
 from runjournal.errors import InvalidRequest, InvalidSetting, StartFailed, TooLarge
-from runjournal.formats import FORMATS
+from runjournal.formats import FORMATS, PROTOCOLS
 from runjournal.formats.masking import Masker
+from runjournal.formats.sealing import seal, unseal
 from runjournal.records import RunRecord, SecretSource, Spec
 from runjournal.sandboxes import Sandbox, Workspace
+from runjournal.tools import as_tools
 
 # Names alone, or a value of None, take the value from the host's environment.
 Variables = Mapping[str, str | None] | Iterable[str]
@@ -42,6 +44,8 @@ class Settings(TypedDict, total=False):
     title: str | None
     keep_journal: bool | None
     diff: bool | None
+    # For one run, some of the host's.
+    tools: Iterable[Callable[..., Any]] | None
 
 
 class Private(Struct, frozen=True):
@@ -94,6 +98,8 @@ def checked(settings: Settings) -> Settings:
         given.get("sandbox", Sandbox), "place"
     ):
         raise InvalidSetting("agent and sandbox take objects, such as ClaudeCode() and Local()")
+    if (tools := given.get("tools")) is not None:
+        given["tools"] = as_tools(tools)
     seconds("timeout", given.get("timeout"))
     seconds("idle_timeout", given.get("idle_timeout"))
     return given
@@ -127,27 +133,39 @@ def _from_environment(name: str) -> str:
     return _check_text(f"the value of {name}", os.environ[name])
 
 
-def _prompt_bytes(prompt: str | bytes) -> bytes:
+def prompt_bytes(prompt: str | bytes, what: str = "a prompt or stdin") -> bytes:
     if not isinstance(prompt, str | bytes):
         raise InvalidRequest(f"a prompt is a str or bytes, not {type(prompt).__name__}")
     try:
         data = prompt.encode() if isinstance(prompt, str) else prompt
     except UnicodeEncodeError as error:
-        raise InvalidRequest(f"the prompt is not valid UTF-8 at character {error.start}") from None
+        raise InvalidRequest(f"the text is not valid UTF-8 at character {error.start}") from None
     if len(data) > limits.PROMPT_BYTES:
-        raise TooLarge(f"a prompt or stdin has at most {limits.show_bytes(limits.PROMPT_BYTES)}")
+        raise TooLarge(f"{what} has at most {limits.show_bytes(limits.PROMPT_BYTES)}")
     return data
 
 
 class Request:
     """One call of `Host.start`. `host` and `run` are the checked settings of each."""
 
-    def __init__(self, prompt: str | bytes, thread_id: str, host: Settings, run: Settings) -> None:
+    def __init__(
+        self, prompt: str | bytes, thread_id: str, host: Settings, run: Settings, rule: str | None = None
+    ) -> None:
         self._settings: Settings = {**host, **run}
         agent, sandbox = self._settings.get("agent"), self._settings.get("sandbox")
         assert agent and sandbox
         self._agent, self.sandbox = agent, sandbox
-        self._prompt = _prompt_bytes(prompt)
+        self._prompt, self._rule = prompt_bytes(prompt), rule
+        self._tools = [tool.spec for tool in as_tools(self._settings.get("tools") or ())]
+        # Any host may have to run them, so they cannot be one run's own.
+        hosts = [tool.spec for tool in as_tools(host.get("tools") or ())]
+        if foreign := [tool.name for tool in self._tools if tool not in hosts]:
+            raise InvalidSetting(f"a run's tools are some of its host's, and {foreign[0]} is not among those")
+        named = [_variables(given.get(kind)) for given in (host, run) for kind in ("env", "secrets")]  # type: ignore[arg-type]
+        self._visible = {
+            **os.environ,
+            **{name: value for each in named for name, value in each.items() if value},
+        }
         launch = self._launch(None)
         if launch.needs_prompt and not self._prompt.strip():
             raise InvalidRequest("the prompt is empty")
@@ -170,8 +188,15 @@ class Request:
         self._env = {name: value for name, value in self._env.items() if name not in self._secrets}
 
         self._masker = Masker(self._secrets.values())
-        self.stored_prompt = self._masker.data(self._prompt)
-        asked = [thread_id, agent.name, self._masker.value(launch.argv), launch.format]
+        secrets = list(self._secrets.values())
+        self._shown_prompt = self.stored_prompt = self._masker.data(self._prompt)
+        if launch.brief:
+            try:
+                self.stored_prompt = seal(self._prompt.decode(), secrets).encode()
+            except UnicodeDecodeError as error:
+                raise InvalidRequest(f"the prompt is not valid UTF-8 at byte {error.start}") from None
+        brief = launch.brief and (launch.brief.model, launch.brief.permissions)
+        asked = [thread_id, agent.name, self._masker.value(launch.argv), launch.format, brief]
         self.fingerprint = sha256(msgspec.json.encode(asked) + self.stored_prompt).hexdigest()
 
     def _add_secrets(self, secrets: Variables | None, source: SecretSource) -> None:
@@ -180,9 +205,16 @@ class Request:
             self._sources[name] = "environment" if value is None else source
 
     def _launch(self, session: str | None) -> Launch:
-        launch = self._agent.launch(Turn(isolated=self.sandbox.isolated, session=session))
-        if launch.format not in FORMATS:
-            raise InvalidSetting(f"unknown format {launch.format!r}; use one of {', '.join(FORMATS)}")
+        launch = self._agent.launch(
+            Turn(isolated=self.sandbox.isolated, session=session, tools=self._tools, env=self._visible)
+        )
+        if launch.format not in (formats := PROTOCOLS if launch.brief else FORMATS):
+            raise InvalidSetting(f"unknown format {launch.format!r}; use one of {', '.join(formats)}")
+        if self._tools and not (launch.brief and launch.brief.tools):
+            raise InvalidSetting(
+                f"the agent {self._agent.name!r} cannot call host tools, since its protocol does not carry"
+                " them; start it with tools=[], or give it an MCP server"
+            )
         for word in launch.argv:
             _check_text("each word of a command", word)
         return launch
@@ -204,12 +236,13 @@ class Request:
         env = {"GIT_CEILING_DIRECTORIES": os.path.dirname(place.workdir)} if place.own else {}
         env |= launch.env | {name: value for name, value in self._env.items() if value is not None}
         named = {name: _from_environment(name) for name, value in self._env.items() if value is None}
-        argv, stored_env = mask.value(launch.argv), {name: mask.text(value) for name, value in env.items()}
-        prompt_start = self.stored_prompt[: 4 * _TITLE_CHARS].decode(errors="ignore")
+        argv, secrets = mask.value(launch.argv), list(self._secrets.values())
+        prompt_start = self._shown_prompt[: 4 * _TITLE_CHARS].decode(errors="ignore")
         title, default_title = (
             settings.get("title"),
             prompt_start if launch.needs_prompt else shlex.join(argv),
         )
+        brief = launch.brief and replace(launch.brief, workdir=place.workdir, seed=os.urandom(16).hex())
         spec = Spec(
             agent=self._agent.name,
             title=mask.text(title if title is not None else default_title)[:_TITLE_CHARS],
@@ -218,11 +251,11 @@ class Request:
             place=place,
             nonce=os.urandom(16).hex(),
             fingerprint=self.fingerprint,
-            env=stored_env,
+            env={name: seal(value, secrets) for name, value in env.items()},
             env_names=list(named),
             secrets=self._sources,
             withheld=[name for name in launch.secrets if name not in self._secrets],
-            masked=(argv, stored_env, self.stored_prompt) != (launch.argv, env, self._prompt),
+            masked=argv != launch.argv or (not brief and self.stored_prompt != self._prompt),
             reports_stderr=launch.reports_stderr,
             install_hint=launch.install_hint,
             timeout_s=seconds("timeout", settings.get("timeout")) or None,
@@ -230,12 +263,14 @@ class Request:
             or None,
             keep_journal=bool(settings.get("keep_journal")),
             diff=bool(settings.get("diff", True)),
+            brief=seal(brief, secrets),
+            rule=self._rule if brief else None,
         )
         return spec, Private(replace(spec, argv=launch.argv, env=env | named), self._prompt, self._secrets)
 
 
-def recover(spec: Spec, prompt: bytes, host: Settings) -> Private:
-    """What a host needs to launch a run that another host created."""
+def known_secrets(spec: Spec, host: Settings) -> dict[str, str]:
+    """Those of a run's secrets that this host has, from the same source as the host that created it."""
     agent = host.get("agent")
     own = _variables(host.get("env")) | _variables(host.get("secrets"))
     if agent and agent.name == spec.agent:
@@ -245,14 +280,21 @@ def recover(spec: Spec, prompt: bytes, host: Settings) -> Private:
         "host": own,
         "run": {},
     }
-    wanted = dict.fromkeys(spec.env_names, sources["environment"])
-    wanted |= {name: sources[source] for name, source in spec.secrets.items()}
-    values = {name: value for name, source in wanted.items() if (value := source.get(name)) is not None}
-    lacking = [name for name in wanted if name not in values]
+    found = {name: sources[source].get(name) for name, source in spec.secrets.items()}
+    return {name: value for name, value in found.items() if value is not None}
+
+
+def recover(spec: Spec, prompt: bytes, host: Settings) -> Private:
+    """What a host needs to launch a run that another host created."""
+    values = {name: os.environ[name] for name in spec.env_names if name in os.environ} | known_secrets(
+        spec, host
+    )
+    lacking = [name for name in (*spec.env_names, *spec.secrets) if name not in values]
     if lacking or spec.masked:
         what = ", ".join(lacking) or "the secret in its prompt or command"
         raise StartFailed(
             f"the host that created this run went away before launching it, and this one lacks {what}"
         )
-    env = spec.env | {name: values[name] for name in spec.env_names}
-    return Private(replace(spec, env=env), prompt, {name: values[name] for name in spec.secrets})
+    secrets = {name: values[name] for name in spec.secrets}
+    env = unseal(spec.env, list(secrets.values())) | {name: values[name] for name in spec.env_names}
+    return Private(replace(spec, env=env), prompt, secrets)

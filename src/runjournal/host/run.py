@@ -1,7 +1,7 @@
 """A handle on one run. It works the same on any host, whichever one drives the run."""
 
 import asyncio
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
 from datetime import UTC, datetime
 from typing import Any
@@ -12,8 +12,11 @@ from msgspec import Struct
 from runjournal.errors import EventsPruned, HostClosed, RunActive, SandboxGone, UnknownRun
 from runjournal.events import Event, Message
 from runjournal.formats.encoding import decode_batch
+from runjournal.formats.sealing import unseal
+from runjournal.host import sending
 from runjournal.host.checkpoint import paths_of
 from runjournal.host.driver import remove_files
+from runjournal.host.request import check_id
 from runjournal.host.scheduler import Scheduler
 from runjournal.host.verify import Verified, verify
 from runjournal.journal import wrapper
@@ -21,6 +24,7 @@ from runjournal.journal.paths import JournalPaths
 from runjournal.records import Batch, Failure, Outcome, RunRecord, Status, Usage
 from runjournal.sandboxes.abandoned import Abandoned
 from runjournal.stores import Store
+from runjournal.talk import Approval
 from runjournal.transcript import Transcript, last_answer
 
 
@@ -57,6 +61,8 @@ class RunInfo(Struct, frozen=True, kw_only=True):
 class Report(RunInfo, frozen=True, kw_only=True):
     # The last assistant message.
     text: str
+    # What it is `waiting` for.
+    approvals: list[Approval]
 
 
 class Result(Report, frozen=True, kw_only=True):
@@ -164,7 +170,46 @@ class Run:
     async def report(self) -> Report:
         """How it stands now, with its last assistant message."""
         text = await self.text()
-        return Report(**msgspec.structs.asdict(self.info), text=text)
+        approvals = await sending.open_approvals(self._store, self._record)
+        return Report(**msgspec.structs.asdict(self.info), text=text, approvals=approvals)
+
+    async def approvals(self) -> list[Approval]:
+        """The approvals and questions that wait for a person now, oldest first."""
+        await self.refresh()
+        return await sending.open_approvals(self._store, self._record)
+
+    async def waiting(self) -> list[Approval]:
+        """Wait until there are some of those, and return them. Empty once the run has ended."""
+        async with self._scheduler.watching(await self._load()) as feed:
+            while not feed.ended:
+                head = feed.head
+                if head.status == "waiting" and (
+                    found := await sending.open_approvals(self._store, await self._load())
+                ):
+                    return found
+                if feed.head is head:
+                    await feed.moved()
+        await self._load()
+        return []
+
+    async def approve(
+        self, approval: Approval | str | None = None, *, answers: Sequence[str] = ()
+    ) -> Approval:
+        """Let a tool run, or answer questions. With no `approval`, it is the only one that is open.
+
+        The first answer wins: any other raises ApprovalSettled. Raises UnknownApproval too.
+        """
+        return await self._answer(approval, True, "", answers)
+
+    async def deny(self, approval: Approval | str | None = None, *, reason: str = "") -> Approval:
+        """Refuse a tool, or decline to answer. The agent is told the reason."""
+        return await self._answer(approval, False, reason, ())
+
+    async def send(self, text: str, *, message_id: str | None = None) -> None:
+        """Give the agent a message, or raise NotListening. One with the id of an earlier one is not sent."""
+        if message_id is not None:
+            check_id("message id", message_id)
+        await sending.send(self._scheduler, await self._load(), text, message_id)
 
     async def cancel(self, *, wait: bool = True) -> RunInfo:
         """Stop the agent, and wait until that is confirmed. A run that has ended stays as it is."""
@@ -202,7 +247,9 @@ class Run:
 
     async def prompt(self) -> list[Message]:
         """The start of the transcript: the prompt as a user's message, if there was one."""
-        prompt = b"".join((await self._store.inbox(self._record.key))[:1]).decode(errors="replace")
+        entry = await self._store.inbox(self._record.key, 0)
+        prompt = entry.data.decode(errors="replace") if entry else ""
+        prompt = unseal(prompt) if self._record.spec.brief else prompt
         return [Message(f"{self.id}-prompt", "user", prompt)] if prompt else []
 
     async def verify(self) -> Verified:
@@ -237,6 +284,13 @@ class Run:
             raise UnknownRun(self.id)
         self._record = record
         return record
+
+    async def _answer(
+        self, approval: Approval | str | None, approved: bool, reason: str, answers: Sequence[str]
+    ) -> Approval:
+        await self.refresh()
+        named = approval.id if isinstance(approval, Approval) else None if approval is None else str(approval)
+        return await sending.answer(self._scheduler, self._record, named, approved, reason, answers)
 
     async def _wait_while(self, *statuses: Status) -> RunInfo:
         async with self._scheduler.watching(await self._load()) as feed:

@@ -17,6 +17,7 @@ from runjournal.errors import (
 from runjournal.host.checkpoint import can_drive, paths_of
 from runjournal.host.context import Context
 from runjournal.host.driver import Driver
+from runjournal.host.duties import needs_other_host
 from runjournal.host.feed import Feed
 from runjournal.host.request import Private
 from runjournal.journal.probe import look
@@ -88,7 +89,7 @@ class Scheduler:
 
     async def catch_up(self, key: str) -> None:
         """Make a run's record true, where it had no host."""
-        if key in await self.context.store.orphans():
+        if key not in self.drivers and key in await self.context.store.orphans():
             await self._adopt_one(key, brief=not self._adopts)
         if driver := self.drivers.get(key):
             await driver.caught_up.wait()
@@ -160,12 +161,13 @@ class Scheduler:
             await self.refresh(feeds.keys() | self.drivers.keys())
             if self._adopts or feeds.keys() - self.drivers.keys():
                 await self._adopt()
-        # A driver here feeds its own viewers. Only the others need to hear of each commit.
-        if driven_elsewhere := [
-            key for key, feed in feeds.items() if key not in self.drivers and not feed.ended
-        ]:
+        # A driver here feeds its own viewers. The other viewers need to hear of each commit, and a
+        # driver that waits needs to hear of an answer.
+        eager = [key for key, feed in feeds.items() if key not in self.drivers and not feed.ended]
+        eager += [key for key, driver in self.drivers.items() if driver.record.status == "waiting"]
+        if eager:
             await self.context.store.changed(_TICK_S)
-            await self.refresh(driven_elsewhere)
+            await self.refresh(eager)
         else:
             await asyncio.sleep(_TICK_S)
 
@@ -200,12 +202,15 @@ class Scheduler:
                 self.context.report(
                     NoHost(f"run {record.id!r} has no host, and this one cannot drive it: {why}")
                 )
+        elif not brief and needs_other_host(self.context, record):
+            return
         elif not (brief and listed and await _at_work(sandbox, record)) and self.is_open:
             self.drive(sandbox, record, brief=brief)
 
 
 async def _at_work(sandbox: Sandbox, record: RunRecord) -> bool:
-    if record.status != "running":
+    # A two-way agent may be waiting for a host, which only its journal tells.
+    if record.status != "running" or record.spec.brief:
         return record.status == "queued"
     try:
         sighting = await look(await sandbox.connect(record.spec.place, create=False), paths_of(record))

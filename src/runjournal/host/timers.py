@@ -23,7 +23,8 @@ _TIMEOUT_SLACK_S = 2.0
 class Timers:
     """Silence is counted on the monotonic clock, which stands still while the machine sleeps."""
 
-    def __init__(self, spec: Spec, checkpoint: Checkpoint) -> None:
+    def __init__(self, spec: Spec, checkpoint: Checkpoint, linger_s: float | None = None) -> None:
+        self._linger_s = linger_s or LINGER_S
         self._spec = spec
         self._checkpoint = checkpoint
         self._looked_at = time.monotonic()
@@ -34,8 +35,9 @@ class Timers:
         self.behind = False
         self._exit_seen_at: float | None = None
 
-    def read(self, size: int, final_verdict: Verdict | None) -> None:
-        if size:
+    def read(self, size: int, final_verdict: Verdict | None, *, excused: bool) -> None:
+        """Silence is `excused` while the agent waits for an answer."""
+        if size or excused:
             self._heard_at = time.monotonic()
         self.behind = size >= _BACKLOG_BYTES
         # One read may hold a whole new turn, so it is a new verdict that restarts this clock.
@@ -53,7 +55,7 @@ class Timers:
     @property
     def unsaved(self) -> bool:
         """Whether enough silence has passed that the next host should know of it."""
-        limit_s = LINGER_S if self._done_at else self._spec.idle_timeout_s
+        limit_s = self._linger_s if self._done_at else self._spec.idle_timeout_s
         return limit_s is not None and self.quiet_s - self._checkpoint.quiet_s >= max(limit_s / 10, 0.25)
 
     def patch_is_overdue(self) -> bool:
@@ -77,7 +79,7 @@ class Timers:
             return "timeout"
         if not caught_up:
             return None
-        if self._done_at and time.monotonic() - self._done_at >= LINGER_S:
+        if self._done_at and time.monotonic() - self._done_at >= self._linger_s:
             return "linger"
         if idle_s and self.quiet_s >= idle_s:
             return "linger" if self._done_at else "idle"

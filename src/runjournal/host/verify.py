@@ -6,7 +6,9 @@ from contextlib import aclosing
 from msgspec import Struct
 
 from runjournal.errors import EventsPruned, JournalReplayDivergedError, RequestError
+from runjournal.events import Event
 from runjournal.formats import translator_for
+from runjournal.formats.conversation import Conversation
 from runjournal.formats.encoding import encode_batch
 from runjournal.host.checkpoint import Checkpoint, paths_of
 from runjournal.journal import align_to_stored_log
@@ -17,6 +19,7 @@ from runjournal.limits import MIB
 from runjournal.records import RunRecord
 from runjournal.sandboxes import Shell
 from runjournal.stores import Store
+from runjournal.talk import decode_input
 
 
 class Verified(Struct):
@@ -28,29 +31,46 @@ class Verified(Struct):
 
 
 async def verify(store: Store, shell: Shell, record: RunRecord) -> Verified:
-    paths, ticket = paths_of(record), Checkpoint.of(record).ticket
+    paths, checkpoint = paths_of(record), Checkpoint.of(record)
     gone = RequestError(
         f"run {record.id!r} has no journal; only a live run, or one that kept its journal, has one"
     )
     if record.pruned:
         raise EventsPruned(record.id)
-    secrets = None if ticket is None else await read_secrets(shell, paths, ticket)
+    secrets = None if checkpoint.ticket is None else await read_secrets(shell, paths, checkpoint.ticket)
     if secrets is None:
         raise gone
     counts = Verified()
 
     async def replayed() -> AsyncGenerator[bytes, None]:
-        translator = translator_for(record.spec.format)(record.id, secrets)
+        translator = translator_for(record.spec.format)(record.id, secrets, b"{}", record.spec.brief)
         splitter = LineSplitter(paths.nonce)
-        end = None
-        while splitter.exit_code is None and (end is None or splitter.position < end):
-            if (found := await read_range(shell, paths.journal, splitter.position, MIB)) is None:
-                raise gone
-            # The size at the first read, or a busy agent would keep this going.
-            end = found[0] if end is None else min(end, found[0])
-            for block in splitter.feed(found[1]):
-                for line in encode_batch(0, translate(translator, block)).lines():
-                    yield line
+
+        async def read_to(end: int | None) -> AsyncGenerator[list[Event], None]:
+            while splitter.exit_code is None and (end is None or splitter.position < end):
+                limit = MIB if end is None else min(MIB, end - splitter.position)
+                if (found := await read_range(shell, paths.journal, splitter.position, limit)) is None:
+                    raise gone
+                # The size at the first read, or a busy agent would keep this going.
+                end = found[0] if end is None else min(end, found[0])
+                for block in splitter.feed(found[1]):
+                    yield translate(translator, block)
+
+        async def steps() -> AsyncGenerator[list[Event], None]:
+            """Each inbox entry goes in at the offset at which a driver took it."""
+            for number in range(checkpoint.taken):
+                entry = await store.inbox(record.key, number)
+                assert entry and entry.offset is not None and isinstance(translator, Conversation)
+                async for events in read_to(entry.offset):
+                    yield events
+                translator.receive(number, decode_input(number, entry.data))
+                yield translator.take()
+            async for events in read_to(None):
+                yield events
+
+        async for events in steps():
+            for line in encode_batch(0, events).lines():
+                yield line
 
     async def stored() -> AsyncGenerator[bytes | None, None]:
         seq = 0

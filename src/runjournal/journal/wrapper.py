@@ -14,6 +14,7 @@ import msgspec
 
 from runjournal.errors import InvalidRequest, SandboxUnreachable, StartFailed
 from runjournal.journal.files import read_file, write_files
+from runjournal.journal.inbox import inbox_path
 from runjournal.journal.paths import JournalPaths
 from runjournal.journal.probe import look
 from runjournal.journal.scripts import ask, script
@@ -59,7 +60,7 @@ async def stage(
 _rj_agent() {{ _rj_enter && exec {shlex.join(spec.argv)}; }}
 """
     wrapper = script(
-        *("process", "wrapper", "stop", "snapshot", "ticket"),
+        *("process", "wrapper", "stop", "snapshot", "inbox", "ticket"),
         base=paths.base,
         nonce=paths.nonce,
         workdir=spec.place.workdir,
@@ -71,10 +72,11 @@ _rj_agent() {{ _rj_enter && exec {shlex.join(spec.argv)}; }}
         timeout=_sleep_time(spec.timeout_s) if spec.timeout_s else "",
         diff="1" if spec.diff else "",
         own="1" if spec.place.own else "",
+        inbox=inbox_path(paths) if spec.brief else "",
     )
     # The ticket comes last, so one that exists has the others.
     files = {
-        "stdin": stdin,
+        "stdin": b"" if spec.brief else stdin,
         "mask": msgspec.json.encode([*secrets.values()]),
         "ticket": (functions + wrapper).encode(),
     }
@@ -142,6 +144,14 @@ async def read_secrets(shell: Shell, paths: JournalPaths, ticket: int) -> list[s
         return None
 
 
+async def note_processes(shell: Shell, paths: JournalPaths) -> None:
+    """Record the run's processes for a later `stop`. An agent that stops a tool may orphan its children."""
+    body = "_rj_note && echo runjournal:"
+    await ask(
+        shell, script("process", "stop", body=body, base=paths.base, mark=_mark(paths), spare_patch="1")
+    )
+
+
 async def stop(shell: Shell, paths: JournalPaths, *, spare_patch: bool = True) -> None:
     """Returns only once every process that can be traced is confirmed gone."""
     body = '_rj_stop && echo runjournal:stopped || echo "runjournal:$_rj_found"'
@@ -164,7 +174,8 @@ async def stop(shell: Shell, paths: JournalPaths, *, spare_patch: bool = True) -
 
 async def remove(shell: Shell, paths: JournalPaths, *, keep_journal: bool = False) -> None:
     """Remove a host's folder for one run, or all in it that a replay does not need. Tickets go first."""
-    body = 'rm -f "$_rj_dir"/*.ticket "$_rj_dir"/*.stdin && rm -rf "$_rj_rest" && echo runjournal:'
-    await ask(
-        shell, script(body=body, dir=paths.dir, rest=f"{paths.base}.git" if keep_journal else paths.dir)
+    body = (
+        'rm -f "$_rj_dir"/*.ticket "$_rj_dir"/*.stdin && rm -rf "$_rj_inbox" "$_rj_rest" && echo runjournal:'
     )
+    rest = f"{paths.base}.git" if keep_journal else paths.dir
+    await ask(shell, script(body=body, dir=paths.dir, inbox=inbox_path(paths), rest=rest))

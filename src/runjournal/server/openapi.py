@@ -27,8 +27,8 @@ def document(operations: list[Operation], prefix: str) -> dict[str, Any]:
         parameters: list[Any] = [
             {"name": name, "in": "query", "schema": schema} for name, schema in op.query.items()
         ]
-        if "{id}" in op.path:
-            parameters.append({"name": "id", "in": "path", "required": True, "schema": {"type": "string"}})
+        for name in re.findall(r"{(\w+)}", op.path):
+            parameters.append({"name": name, "in": "path", "required": True, "schema": {"type": "string"}})
         if op.resumes:
             parameters.append({"name": "Last-Event-ID", "in": "header", "schema": {"type": "string"}})
         paths.setdefault(op.path, {})[op.method.lower()] = {

@@ -89,6 +89,8 @@ def operations(metrics: Metrics) -> list[Operation]:
         Operation("GET", "/runs/{id}/transcript", runs.transcript, {JSON: runs.RunTranscript}),
         Operation("GET", "/runs/{id}/diff", runs.diff, {"text/x-diff": None}),
         Operation("POST", "/runs/{id}/cancel", runs.cancel, {JSON: Report}),
+        Operation("POST", "/runs/{id}/messages", runs.message, {JSON: Report}, runs.NewMessage),
+        Operation("POST", "/runs/{id}/approvals/{approval}", runs.answer, {JSON: Report}, runs.Decision),
         Operation("GET", "/healthz", health, {JSON: Health}, access="anyone"),
         Operation("GET", "/metrics", partial(scrape, metrics=metrics), {"text/plain": None}),
     ]

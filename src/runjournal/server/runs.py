@@ -23,6 +23,21 @@ class NewRun(Struct, forbid_unknown_fields=True):
     thread_id: str | None = None
 
 
+class NewMessage(Struct, forbid_unknown_fields=True):
+    """A message with the `id` of an earlier one is not sent again."""
+
+    text: str
+    id: str | None = None
+
+
+class Decision(Struct, forbid_unknown_fields=True):
+    """`reason` goes with a no, and `answers`, one for each question, with a yes."""
+
+    approved: bool
+    reason: str = ""
+    answers: list[str] = []
+
+
 class RunPage(Struct):
     runs: list[RunInfo]
     # The `before` of the next page, if there is one.
@@ -115,6 +130,27 @@ async def diff(service: Service, request: Request, owner: str) -> Response:
     if (patch := await run.diff()) is None:
         raise HTTPException(404, f"run {run.id!r} has no patch: {run.info.diff_error or 'none was taken'}")
     return Response(patch, headers=PRIVATE, media_type="text/x-diff")
+
+
+async def message(service: Service, request: Request, owner: str) -> Response:
+    """Send a message to a working agent."""
+    body, run = await read_body(request, NewMessage), await _run(service, request, owner)
+    await run.send(body.text, message_id=body.id)
+    return json_response(await run.report())
+
+
+async def answer(service: Service, request: Request, owner: str) -> Response:
+    """Answer an approval or a question. The first answer wins, and any other gets 409."""
+    body, run = await read_body(request, Decision), await _run(service, request, owner)
+    approval = request.path_params["approval"]
+    if body.reason if body.approved else body.answers:
+        raise InvalidRequest("reason goes with approved false, and answers with approved true")
+    await (
+        run.approve(approval, answers=body.answers)
+        if body.approved
+        else run.deny(approval, reason=body.reason)
+    )
+    return json_response(await run.report())
 
 
 async def cancel(service: Service, request: Request, owner: str) -> Response:

@@ -3,9 +3,10 @@
 from collections.abc import Collection
 from typing import Literal, Protocol
 
-from runjournal.records import Batch, Commit, Counts, Head, RunRecord, Status
+from runjournal.records import Batch, Commit, Counts, Entry, Head, RunRecord, Status
 
 Attachment = Literal["patch", "transcript"]
+Appended = Literal["stored", "repeated", "closed"]
 
 
 class Store(Protocol):
@@ -17,6 +18,10 @@ class Store(Protocol):
     @property
     def durable(self) -> bool:
         """Whether a later process can open what this one stored."""
+
+    @property
+    def url(self) -> str:
+        """What `store_from_url` takes to open it again, from any folder. It may hold a password."""
 
     async def open(self) -> None: ...
 
@@ -55,8 +60,10 @@ class Store(Protocol):
     async def read(self, key: str, seq: int) -> list[Batch]:
         """A bounded page of batches, from the one that holds `seq`. Empty at the end of the log."""
 
-    async def inbox(self, key: str, start: int = 0) -> list[bytes]:
-        """What is to go to the agent's stdin, from entry `start`."""
+    async def inbox(self, key: str, number: int) -> Entry | None: ...
+
+    async def append(self, key: str, data: bytes, name: str | None) -> Appended:
+        """Add the next entry to an inbox, unless it has one of that name, is closed, or its run has ended."""
 
     async def attachment(self, key: str, name: Attachment) -> bytes | None: ...
 

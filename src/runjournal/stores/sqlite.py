@@ -13,8 +13,8 @@ import msgspec
 
 from runjournal.errors import StaleCommit
 from runjournal.limits import KIB
-from runjournal.records import Batch, Commit, Counts, Head, Outcome, RunRecord, Spec, Status
-from runjournal.stores.protocol import Attachment
+from runjournal.records import Batch, Commit, Counts, Entry, Head, Outcome, RunRecord, Spec, Status
+from runjournal.stores.protocol import Appended, Attachment
 from runjournal.stores.sqlite_db import Database
 from runjournal.stores.sqlite_hosts import Hosts
 
@@ -32,6 +32,7 @@ class SQLiteStore:
     def __init__(self, path: str | os.PathLike[str] | None, *, lock_timeout_s: float = 2.0) -> None:
         self.path = None if path is None else Path(os.path.realpath(path))
         self.durable = path is not None
+        self.url = f"sqlite:{self.path}" if self.path else "memory:"
         self._db = Database(self.path, lock_timeout_s, self._ring)
         self._opened: Hosts | None = None
         self._exit = ExitStack()
@@ -71,7 +72,7 @@ class SQLiteStore:
                 "INSERT INTO specs VALUES (?, ?, ?, ?)",
                 (n, spec.place.workdir, spec.agent, msgspec.json.encode(spec)),
             )
-            db.execute("INSERT INTO inbox VALUES (?, 0, ?)", (n, prompt))
+            db.execute("INSERT INTO inbox (run, entry, data) VALUES (?, 0, ?)", (n, prompt))
             _insert_batch(db, n, first)
             return True
 
@@ -109,7 +110,9 @@ class SQLiteStore:
         return await self._records(f"{where} ORDER BY {order} DESC LIMIT ?", *given.values(), limit)
 
     async def heads(self, keys: Collection[str]) -> list[Head]:
-        sql = "SELECT key, status, epoch, events FROM runs WHERE key IN (SELECT value FROM json_each(?))"
+        sql = (
+            "SELECT key, status, epoch, events, inbox FROM runs WHERE key IN (SELECT value FROM json_each(?))"
+        )
         return [Head(*row) for row in await self._rows(sql, _json(keys))]
 
     async def counts(self) -> Counts:
@@ -135,9 +138,22 @@ class SQLiteStore:
 
         return await self._db.read(work)
 
-    async def inbox(self, key: str, start: int = 0) -> list[bytes]:
-        sql = f"SELECT data FROM inbox WHERE run = {_RUN} AND entry >= ? ORDER BY entry"
-        return [data for (data,) in await self._rows(sql, key, start)]
+    async def inbox(self, key: str, number: int) -> Entry | None:
+        sql = f"SELECT data, taken_at FROM inbox WHERE run = {_RUN} AND entry = ?"
+        return next((Entry(*row) for row in await self._rows(sql, key, number)), None)
+
+    async def append(self, key: str, data: bytes, name: str | None) -> Appended:
+        def work(db: Connection) -> Appended:
+            if db.execute(f"SELECT 1 FROM inbox WHERE run = {_RUN} AND name = ?", (key, name)).fetchone():
+                return "repeated"
+            sql = "UPDATE runs SET inbox = inbox + 1 WHERE key = ? AND ended_at IS NULL AND NOT inbox_closed"
+            if not db.execute(sql, (key,)).rowcount:
+                return "closed"
+            sql = "INSERT INTO inbox SELECT n, inbox - 1, ?, NULL, ? FROM runs WHERE key = ?"
+            db.execute(sql, (name, data, key))
+            return "stored"
+
+        return await self._db.write(work)
 
     async def attachment(self, key: str, name: Attachment) -> bytes | None:
         rows = await self._rows(f"SELECT data FROM attachments WHERE run = {_RUN} AND name = ?", key, name)
@@ -179,11 +195,11 @@ class SQLiteStore:
     async def commit(self, commit: Commit) -> Status:
         def work(db: Connection) -> Status:
             current = db.execute(
-                "SELECT n, status FROM runs"
+                "SELECT n, status, inbox FROM runs"
                 " WHERE key = ? AND epoch = ? AND version = ? AND host IS NOT NULL AND ended_at IS NULL",
                 (commit.key, commit.epoch, commit.version),
             ).fetchone()
-            if current is None:
+            if current is None or commit.closes_inbox_at not in (None, current[2]):
                 raise StaleCommit(f"epoch {commit.epoch}, version {commit.version} is not current")
             n = current[0]
             status: Status = (
@@ -196,6 +212,10 @@ class SQLiteStore:
             )
             for batch in commit.batches:
                 _insert_batch(db, n, batch)
+            if commit.takes:
+                db.execute("UPDATE inbox SET taken_at = ?3 WHERE run = ?1 AND entry = ?2", (n, *commit.takes))
+            if commit.closes_inbox_at is not None:
+                db.execute("UPDATE runs SET inbox_closed = 1 WHERE n = ?", (n,))
             if commit.outcome:
                 outcome = msgspec.json.encode(commit.outcome)
                 db.execute("UPDATE runs SET outcome = ?, ended_at = ? WHERE n = ?", (outcome, time.time(), n))
@@ -240,6 +260,7 @@ class SQLiteStore:
             ).rowcount:
                 db.execute(f"INSERT INTO attachments VALUES ({_RUN}, 'transcript', ?)", (key, transcript))
                 db.execute(f"DELETE FROM batches WHERE run = {_RUN}", (key,))
+                db.execute(f"DELETE FROM inbox WHERE run = {_RUN} AND entry > 0", (key,))
                 _shrink(db)
 
         await self._db.write(work)

@@ -19,6 +19,8 @@ MIGRATIONS: list[list[str]] = [
             epoch INTEGER NOT NULL,
             version INTEGER NOT NULL,
             events INTEGER NOT NULL,
+            inbox INTEGER NOT NULL,
+            inbox_closed INTEGER NOT NULL DEFAULT 0,
             session TEXT,
             -- When a host next has work to do on the run: 0 until it ends, NULL once it is cleaned up.
             due_at REAL,
@@ -53,8 +55,11 @@ MIGRATIONS: list[list[str]] = [
         """CREATE TABLE inbox (
             run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
             entry INTEGER NOT NULL,
+            name TEXT,
+            taken_at INTEGER,
             data BLOB NOT NULL,
-            UNIQUE (run, entry)
+            UNIQUE (run, entry),
+            UNIQUE (run, name)
         )""",
         """CREATE TABLE attachments (
             run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,

@@ -27,7 +27,7 @@ _rj_table() {
 
 # Prints pid:start for each process to stop, then "listed" as a witness.
 _rj_trace() {
-  _rj_table | awk -v wrapper="$_rj_wrapper" -v self="$_rj_self" -v known=" $_rj_known " '
+  _rj_table | awk -v wrapper="$_rj_wrapper" -v self="$_rj_self" -v known=" $_rj_known $_rj_noted " '
     $1 == "exited" { exited = 1; next }
     $2 == "marked" { ours[$1] = 1; next }
     { parent[$1] = $2; group[$1] = $3; state[$1] = $4; id[$1] = $1 ":" $5 }
@@ -58,12 +58,21 @@ _rj_trace() {
     }'
 }
 
+_rj_note() {
+  umask 077
+  _rj_self=$(exec sh -c 'echo $PPID')
+  _rj_known= _rj_noted=
+  _rj_look
+  _rj_trace >>"$_rj_base.noted"
+} 2>/dev/null
+
 # SIGTERM, then SIGKILL after the grace time. Succeeds only once nothing is left.
 _rj_stop() {
   umask 077
   true >"$_rj_base.stop"
   _rj_self=$(exec sh -c 'echo $PPID')
-  _rj_known=
+  _rj_known= _rj_noted=
+  [ ! -e "$_rj_base.noted" ] || read -r _rj_noted <"$_rj_base.noted"
   _rj_since=$(date +%s)
   while :; do
     _rj_look

@@ -30,6 +30,9 @@ _rj_begin
 exec <"${0%.*}.stdin"
 # A host that died before its commit has left a ticket too.
 rm -f "${0%/*}"/*.ticket "${0%/*}"/*.stdin
+if [ -n "$_rj_inbox" ]; then
+  (umask 077 && mkdir "$_rj_inbox" && mkfifo "$_rj_inbox/bell" "$_rj_inbox/stdin") || exit 1
+fi
 _rj_open
 
 if [ -n "$_rj_timeout" ]; then
@@ -41,7 +44,10 @@ if [ -n "$_rj_timeout" ]; then
 fi
 _rj_before=
 if [ -n "$_rj_diff" ] && _rj_in_git; then _rj_before=$(_rj_snapshot) || _rj_before=; fi
-if [ -e "$_rj_base.stop" ]; then _rj_code=143; else _rj_run; fi
+if [ -e "$_rj_base.stop" ]; then _rj_code=143
+elif [ -z "$_rj_inbox" ]; then _rj_run
+else _rj_feed; _rj_run; _rj_end_feed
+fi
 
 umask 077
 true >"$_rj_base.exit"
