@@ -12,6 +12,7 @@ BENCHMARKS = [
     "reader.yardstick",
     "server.latency",
     "server.first_event",
+    "approvals.latency",
     "server.viewers",
     "server.many_runs",
     "cli.commands",

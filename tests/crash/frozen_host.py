@@ -1,6 +1,7 @@
 """A real host that freezes itself with SIGSTOP at a named step. The test then kills or wakes it.
 
-Usage: frozen_host.py STEP SCRIPT. It prints its run's events as `attach --json` does.
+Usage: frozen_host.py STEP SCRIPT, or STEP PROMPT two-way, where it approves all that `grok` asks.
+It prints its run's events as `attach --json` does.
 """
 
 import asyncio
@@ -9,11 +10,12 @@ import signal
 import sys
 
 from runjournal import Host
-from runjournal.agents import Command
+from runjournal.agents import Command, GrokBuild
+from runjournal.host import inbox
 from runjournal.journal import wrapper
 from runjournal.stores import SQLiteStore, sqlite
 
-STEP, SCRIPT = sys.argv[1:]
+STEP, SCRIPT, *TWO_WAY = sys.argv[1:]
 
 
 def reach(step):
@@ -49,14 +51,16 @@ def insert_batch(db, n, batch, original=sqlite._insert_batch):
 
 
 async def main():
-    async with Host(agent=Command(["sh", "-c", SCRIPT], format="claude"), lease=0.5) as host:
-        run = await host.start(run_id="r", thread_id="t")
+    agent = GrokBuild() if TWO_WAY else Command(["sh", "-c", SCRIPT], format="claude")
+    async with Host(agent=agent, lease=0.5, on_approval=lambda *_: True) as host:
+        run = await host.start(SCRIPT if TWO_WAY else "", run_id="r", thread_id="t")
         async for event in run.events():
             print(json.dumps({"id": event.id, "chunk": event.to_dict()}), flush=True)
 
 
 for function in ("stage", "launch", "remove"):
     around(wrapper, function)
+around(inbox, "deliver", lambda shell, paths, number, data: f"line {number}")
 around(SQLiteStore, "commit", kind_of_commit)
 sqlite._insert_batch = insert_batch
 asyncio.run(main())
