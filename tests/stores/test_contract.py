@@ -48,6 +48,19 @@ async def test_an_inbox_takes_each_name_once_and_closes_only_when_all_of_it_is_r
     assert [await store.append("k", b"e", name) for name in (None, "answer 1")] == ["closed", "repeated"]
 
 
+async def test_an_alias_finds_its_run_for_its_owner_and_goes_with_it(store):
+    assert await store.create(record_of(key="k2", id="r2", thread_id="other"), b"", FIRST)
+    for key, alias, note in [("k", "x", b"1"), ("k", "x", b"2"), ("k2", "x", b"3"), ("k", "r2", b"4")]:
+        await store.add_alias(key, alias, note)
+    notes = [await store.alias_note(*named) for named in [("k", "x"), ("k2", "x"), ("k", "r2")]]
+    assert notes == [b"1", None, None]
+    assert [(await store.get("", name)).key for name in ("r", "x", "r2")] == ["k", "k", "k2"]
+    assert await store.get("someone", "x") is None
+    await store.commit(END)
+    await store.delete("k")
+    assert await store.get("", "x") is None
+
+
 async def test_the_inbox_of_an_ended_run_is_closed(store):
     await store.commit(END)
     assert [await store.append(key, b"a", None) for key in ("k", "unknown")] == ["closed", "closed"]

@@ -36,7 +36,13 @@ class Store(Protocol):
         `previous` has been removed or retired since it was read.
         """
 
-    async def get(self, owner: str, run_id: str) -> RunRecord | None: ...
+    async def get(self, owner: str, run_id: str) -> RunRecord | None:
+        """The owner's run with that id, or else with that alias."""
+
+    async def add_alias(self, key: str, alias: str, note: bytes) -> None:
+        """Give a run one more id, with a note. No change if its owner already has that id or alias."""
+
+    async def alias_note(self, key: str, alias: str) -> bytes | None: ...
 
     async def load(self, key: str) -> RunRecord | None: ...
 

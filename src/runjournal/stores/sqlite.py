@@ -79,7 +79,21 @@ class SQLiteStore:
         return await self._db.write(work)
 
     async def get(self, owner: str, run_id: str) -> RunRecord | None:
-        return next(iter(await self._records("owner = ? AND id = ?", owner, run_id)), None)
+        named = "WHERE owner = ?1 AND id = ?2"
+        where = f"n = coalesce((SELECT n FROM runs {named}), (SELECT run FROM aliases {named}))"
+        return next(iter(await self._records(where, owner, run_id)), None)
+
+    async def add_alias(self, key: str, alias: str, note: bytes) -> None:
+        sql = (
+            "INSERT INTO aliases SELECT n, owner, ?2, ?3 FROM runs AS named WHERE key = ?1"
+            " AND NOT EXISTS (SELECT 1 FROM runs WHERE owner = named.owner AND id = ?2)"
+            " ON CONFLICT DO NOTHING"
+        )
+        await self._execute(sql, key, alias, note)
+
+    async def alias_note(self, key: str, alias: str) -> bytes | None:
+        rows = await self._rows(f"SELECT note FROM aliases WHERE run = {_RUN} AND id = ?", key, alias)
+        return bytes(rows[0][0]) if rows else None
 
     async def load(self, key: str) -> RunRecord | None:
         return next(iter(await self._records("key = ?", key)), None)

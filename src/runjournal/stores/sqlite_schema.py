@@ -61,6 +61,14 @@ MIGRATIONS: list[list[str]] = [
             UNIQUE (run, entry),
             UNIQUE (run, name)
         )""",
+        """CREATE TABLE aliases (
+            run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+            owner TEXT NOT NULL,
+            id TEXT NOT NULL,
+            note BLOB NOT NULL,
+            UNIQUE (owner, id),
+            UNIQUE (run, id)
+        )""",
         """CREATE TABLE attachments (
             run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
             name TEXT NOT NULL,
