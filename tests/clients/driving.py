@@ -59,6 +59,17 @@ def said(state):
     ]
 
 
+def shown(messages):
+    """Roles and parts, a sub-agent's too. Ids and times are partly the client's own."""
+    return [(message["role"], [_part(part) for part in message["parts"]]) for message in messages]
+
+
+def _part(part):
+    if part["type"] == "subagent":
+        return {**part["subagent"], "messages": shown(part["subagent"]["messages"])}
+    return part
+
+
 def turn(prompt, answer):
     return [("user", prompt), ("assistant", answer)]
 
@@ -91,6 +102,10 @@ class Client:
         state = self.idle()
         assert not state["errors"], state["errors"]
         return state
+
+    def answer(self, **replies):
+        self("answer", replies)
+        return self.finished()
 
     def ask(self, *args):
         self("send", *args)

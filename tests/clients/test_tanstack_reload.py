@@ -11,21 +11,11 @@ from tests.clients.driving import (
     outline,
     runs_of,
     said,
+    shown,
     starts,
     stored_events,
     turn,
 )
-
-
-def shown(messages):
-    """Roles and parts, a sub-agent's too. Ids and times are partly the client's own."""
-    return [(message["role"], [_part(part) for part in message["parts"]]) for message in messages]
-
-
-def _part(part):
-    if part["type"] == "subagent":
-        return {**part["subagent"], "messages": shown(part["subagent"]["messages"])}
-    return part
 
 
 @pytest.mark.parametrize("transport", ["sse", "ndjson"])

@@ -123,7 +123,13 @@ async def test_one_owner_reaches_nothing_of_anothers():
             if "{id}" in path
         ]
         resume = {"last-event-id": f"{run.event_id_prefix}0"}
-        refused = [await http.request(method, path.format(id="r")) for method, path in named]
+        bodies = {"messages": {"text": "hi"}, "{approval}": {"approved": True}}
+        refused = [
+            await http.request(
+                method, path.format(id="r", approval="1"), json=bodies.get(path.split("/")[-1])
+            )
+            for method, path in named
+        ]
         for path in ("/chat", "/chat/ndjson"):
             refused += [
                 await http.get(f"{path}?runId=r&offset=-1"),
@@ -133,7 +139,7 @@ async def test_one_owner_reaches_nothing_of_anothers():
         refused += [
             await http.post("/chat/cancel", json=body) for body in ({"runId": "r"}, {"threadId": "t"})
         ]
-        assert [answer.status_code for answer in refused] == [404] * 12
+        assert [answer.status_code for answer in refused] == [404] * 14
         assert (await http.get("/runs")).json()["runs"] == []
         assert [(await http.get("/metrics", headers=as_user(name))).status_code for name in ("b", "ops")] == [
             403,

@@ -9,6 +9,14 @@ const errors = [];
 let agent;
 let busy = false;
 
+function run(parameters) {
+  busy = true;
+  agent
+    .runAgent(parameters, { onEvent: ({ event }) => void events.push(event) })
+    .catch((error) => errors.push(error.message))
+    .finally(() => (busy = false));
+}
+
 await obey({
   open(url, token, resuming) {
     agent = new HttpAgent({
@@ -19,13 +27,18 @@ await obey({
     });
   },
   send(prompt, runId) {
-    busy = true;
     agent.addMessage({ id: randomUUID(), role: "user", content: prompt });
-    agent
-      .runAgent({ runId }, { onEvent: ({ event }) => void events.push(event) })
-      .catch((error) => errors.push(error.message))
-      .finally(() => (busy = false));
+    run({ runId });
+  },
+  // By the tool's name: true or false, a payload, or null to cancel.
+  answer(replies) {
+    const resume = agent.pendingInterrupts.map(({ id, metadata }) => {
+      const reply = replies[metadata.runjournal.tool];
+      if (reply === null) return { interruptId: id, status: "cancelled" };
+      return { interruptId: id, status: "resolved", payload: reply === !!reply ? { approved: reply } : reply };
+    });
+    run({ resume });
   },
   stop: () => agent.abortRun(),
-  state: () => ({ busy, messages: agent.messages, events, errors }),
+  state: () => ({ busy, messages: agent.messages, interrupts: agent.pendingInterrupts, events, errors }),
 });

@@ -54,9 +54,18 @@ await obey({
     };
     track(read());
   },
+  // By the tool's name: true or false, a payload, or null to cancel. It returns once the resume is under way.
+  answer(replies) {
+    for (const interrupt of chat.getInterrupts()) {
+      const reply = replies[interrupt.metadata.runjournal.tool];
+      if (reply === null) interrupt.cancel();
+      else interrupt.resolveInterrupt(reply);
+    }
+  },
   load_older: () => chat.loadOlderMessages(),
   state: () => ({
-    busy: pending > 0 || chat.getIsLoading() || chat.getIsHydrating(),
+    busy: pending > 0 || chat.getIsLoading() || chat.getIsHydrating() || chat.getInterruptState().resuming,
+    interrupts: chat.getInterrupts(),
     status: chat.getStatus(),
     messages: chat.getMessages(),
     has_older: chat.getHasOlderMessages(),

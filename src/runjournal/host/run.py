@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from runjournal.errors import EventsPruned, HostClosed, RunActive, SandboxGone, UnknownRun
+from runjournal.errors import EventsPruned, HostClosed, RunActive, RunConflict, SandboxGone, UnknownRun
 from runjournal.events import Event, Message
 from runjournal.formats.encoding import decode_batch
 from runjournal.formats.sealing import unseal
@@ -143,6 +143,34 @@ class Run:
             async for batch in batches:
                 yield batch
         await self._load()
+
+    async def batches_and_waits(
+        self, after: str | None, every_s: float
+    ) -> AsyncGenerator[Batch | None, None]:
+        """As `batches`, with None now and then while all have been given and the run is `waiting`."""
+        record = await self._load()
+        seq = self.seq_after(after)
+        async with self._scheduler.watching(record) as feed, aclosing(feed.batches(seq)) as batches:
+            while seq < (head := feed.head).events or not feed.ended:
+                if seq < head.events:
+                    yield (batch := await anext(batches))
+                    seq = batch.end
+                elif head.status != "waiting":
+                    await feed.moved()
+                else:
+                    yield None
+                    if feed.head is head:
+                        with suppress(TimeoutError):
+                            await asyncio.wait_for(feed.moved(), every_s)
+
+    async def add_alias(self, alias: str, note: bytes) -> None:
+        """Have `Host.get` find the run by one more id. Repeatable; raises RunConflict if the id is taken."""
+        await self._store.add_alias(self._record.key, check_id("run id", alias), note)
+        if await self.alias_note(alias) != note:
+            raise RunConflict(alias)
+
+    async def alias_note(self, alias: str) -> bytes | None:
+        return await self._store.alias_note(self._record.key, alias)
 
     @property
     def event_id_prefix(self) -> str:

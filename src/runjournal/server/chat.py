@@ -8,12 +8,13 @@ from starlette.requests import HTTPConnection, Request
 from starlette.responses import Response
 
 from runjournal.errors import InvalidRequest, TooLarge
-from runjournal.host import Run
 from runjournal.limits import MIB, show_bytes
 from runjournal.server.history import read_history
+from runjournal.server.legs import Leg, LegCursor
+from runjournal.server.resuming import ResumeEntry, resume
 from runjournal.server.runs import cancelled
 from runjournal.server.service import Service
-from runjournal.server.streams import Cursor, EventStream, Framing
+from runjournal.server.streams import Cursor, EventStream, Framing, id_before
 from runjournal.server.wire import decode, json_response, read_body, read_limit
 
 _HISTORY_MESSAGES = 1000
@@ -60,13 +61,16 @@ class InputMessage(Struct, gc=False):
 
 
 class RunInput(Struct, rename="camel"):
-    """AG-UI's run input. The last user message is the prompt; the agent keeps the rest of the thread."""
+    """AG-UI's run input. The last user message is the prompt; the agent keeps the rest of the thread.
+
+    With `resume` it answers interrupts, and its messages are not read.
+    """
 
     thread_id: str | None = None
     run_id: str | None = None
     messages: list[InputMessage] = []
     forwarded_props: Raw = field(default_factory=_absent)
-    resume: Raw = field(default_factory=_absent)
+    resume: list[ResumeEntry] | None = None
     # AG-UI's Python models write these names unless they are told otherwise.
     snake_thread_id: str | None = field(default=None, name="thread_id")
     snake_run_id: str | None = field(default=None, name="run_id")
@@ -76,8 +80,6 @@ class RunInput(Struct, rename="camel"):
         self.run_id = self.snake_run_id if self.run_id is None else self.run_id
 
     def prompt(self) -> str:
-        if bytes(self.resume).strip(b"[] \t\r\n") not in (b"", b"null"):
-            raise InvalidRequest("this run has no interrupt to resume")
         last = next((message for message in reversed(self.messages) if message.role not in _ASIDES), None)
         if last is None:
             raise InvalidRequest("messages holds no message with the role 'user'")
@@ -88,13 +90,16 @@ class RunInput(Struct, rename="camel"):
             )
         return last.text()
 
-    async def start(self, service: Service, connection: HTTPConnection, owner: str) -> Run:
+    async def start(self, service: Service, connection: HTTPConnection, owner: str) -> Cursor:
+        if self.resume:
+            return await resume(service, connection, owner, self.resume, self.run_id, self.thread_id)
         props = None
         if service.configure:
             if len(self.forwarded_props) > _PROPS_BYTES:
                 raise TooLarge(f"forwardedProps has at most {show_bytes(_PROPS_BYTES)}")
             props = decode(bytes(self.forwarded_props), _Props)
-        return await service.start(connection, owner, self.prompt(), self.run_id, self.thread_id, props)
+        run = await service.start(connection, owner, self.prompt(), self.run_id, self.thread_id, props)
+        return LegCursor(run, Leg(run.id), None)
 
 
 class CancelInput(Struct, rename="camel"):
@@ -104,33 +109,34 @@ class CancelInput(Struct, rename="camel"):
     thread_id: str | None = None
 
 
-def join_cursor(connection: HTTPConnection, run: Run) -> Cursor:
+async def join_cursor(service: Service, connection: HTTPConnection, owner: str, run_id: str) -> Cursor:
     """A client that reconnects keeps its first offset in the URL, so the header wins."""
+    run = await service.get(connection, owner, run_id)
     after = connection.headers.get("last-event-id") or connection.query_params.get("offset") or "-1"
-    if after == "now":
-        after = f"{run.event_id_prefix}{run.info.events - 1}"
-    return Cursor(run, None if after == "-1" else after, repeat_ending=True)
+    return await LegCursor.find(
+        run, run_id, {"-1": None, "now": id_before(run, run.info.events)}.get(after, after)
+    )
 
 
 async def start(service: Service, request: Request, owner: str, framing: Framing) -> Response:
-    """Start a run and stream it. With Last-Event-ID it resumes, and starts nothing."""
+    """Start a run, or answer its interrupts, and stream it. With Last-Event-ID it only reconnects."""
     body = await read_body(request, RunInput)
     if body.run_id is None:
         body.run_id = request.headers.get("x-run-id")
-    if not (after := request.headers.get("last-event-id")):
-        run = await body.start(service, request, owner)
+    if not request.headers.get("last-event-id"):
+        cursor = await body.start(service, request, owner)
     elif body.run_id is None:
         raise InvalidRequest("Last-Event-ID needs the runId of the run to resume")
     else:
-        run = await service.get(request, owner, body.run_id)
-    return EventStream(service, Cursor(run, after or None, repeat_ending=True), framing)
+        cursor = await join_cursor(service, request, owner, body.run_id)
+    return EventStream(service, cursor, framing)
 
 
 async def join(service: Service, request: Request, owner: str, framing: Framing) -> Response:
     """With runId, stream a run from an offset. With threadId, give the thread's messages and active run."""
     query = request.query_params
     if (run_id := query.get("runId", request.headers.get("x-run-id"))) is not None:
-        return EventStream(service, join_cursor(request, await service.get(request, owner, run_id)), framing)
+        return EventStream(service, await join_cursor(service, request, owner, run_id), framing)
     if "threadId" not in query:
         raise InvalidRequest("give runId to join a run, or threadId to read a thread")
     limit = read_limit(request, _HISTORY_MESSAGES, 10 * _HISTORY_MESSAGES)

@@ -12,6 +12,9 @@ from runjournal.events import FAILED_TOOL, Message
 from runjournal.formats.masking import Masker
 from runjournal.host import Host, Run
 from runjournal.limits import MIB
+from runjournal.server.interrupts import interrupts_for
+from runjournal.server.open_items import OpenItems, stored_events
+from runjournal.transcript import Transcript
 
 _RUNS_AT_ONCE = 50
 # A page ends with the run that takes it past this.
@@ -35,26 +38,35 @@ class Page(Struct, omit_defaults=True):
     cursor: str | None = None
 
 
+class Interrupts(Struct, rename="camel"):
+    run_id: str
+    pending: list[dict[str, Any]]
+
+
 class History(Struct, rename="camel"):
     messages: list[UIMessage]
     active_run: ActiveRun | None
     page: Page
-    interrupts: None = None
+    interrupts: Interrupts | None
 
 
 async def read_history(host: Host, owner: str, thread_id: str, limit: int, before: str | None) -> History:
     runs = await host.runs(owner=owner, thread_id=thread_id, limit=_RUNS_AT_ONCE)
     active = ActiveRun(runs[0].id) if runs and not runs[0].info.ended_at else None
-    end = None
+    end, so_far, interrupts = None, None, None
     if before is not None:
         end, run = await _read_cursor(host, owner, thread_id, before)
         runs = [run]
+        # The page before may have shown a waiting run, which has gone on since.
+        so_far = await run.transcript()
+    elif runs and runs[0].status == "waiting":
+        so_far, interrupts = await _interrupted(runs[0])
     pages: list[list[UIMessage]] = []
     cursor, room = None, _PAGE_BYTES
     while runs:
         for run in runs:
-            messages = (await _messages_of(run))[:end]
-            start, end = max(0, len(messages) - limit), None
+            messages = (await _messages_of(run, so_far))[:end]
+            start, end, so_far = max(0, len(messages) - limit), None, None
             pages.append(messages[start:])
             room -= len(msgspec.json.encode(pages[-1]))
             limit = limit - len(pages[-1]) if room > 0 else 0
@@ -66,9 +78,20 @@ async def read_history(host: Host, owner: str, thread_id: str, limit: int, befor
             if cursor
             else await host.runs(owner=owner, thread_id=thread_id, before=run, limit=_RUNS_AT_ONCE)
         )
-    return History(
-        [message for page in reversed(pages) for message in page], active, Page(bool(cursor), cursor)
-    )
+    messages = [message for page in reversed(pages) for message in page]
+    return History(messages, active, Page(bool(cursor), cursor), interrupts)
+
+
+async def _interrupted(run: Run) -> tuple[list[Message], Interrupts | None]:
+    """A client that is given interrupts does not join the run, so it needs the messages up to them."""
+    if not (approvals := await run.approvals()):
+        return await run.prompt(), None
+    seq, transcript, items = run.info.events, Transcript(), OpenItems()
+    async for events in stored_events(run, 0, seq):
+        transcript.add(events)
+        items.add(events)
+    pending = interrupts_for(run, run.id, items, approvals)
+    return [*await run.prompt(), *transcript.messages()], Interrupts(run.id, pending)
 
 
 async def _read_cursor(host: Host, owner: str, thread_id: str, cursor: str) -> tuple[int, Run]:
@@ -83,11 +106,11 @@ async def _read_cursor(host: Host, owner: str, thread_id: str, cursor: str) -> t
     raise InvalidRequest("before is not a cursor of this thread")
 
 
-async def _messages_of(run: Run) -> list[UIMessage]:
+async def _messages_of(run: Run, so_far: list[Message] | None) -> list[UIMessage]:
     info = run.info
     # The client joins a live run and builds its answer from the events, so it must not have it twice.
     by_owner = defaultdict(list)
-    for message in await (run.transcript() if info.ended_at else run.prompt()):
+    for message in so_far or await (run.transcript() if info.ended_at else run.prompt()):
         by_owner[message.subagent_run_id].append(message)
     messages = _ui_messages(by_owner, None, 0)
     for shown in messages:

@@ -103,9 +103,7 @@ async def events(service: Service, request: Request, owner: str | None) -> Respo
         run = await redeem_ticket(service.host, _run_id(request), query["ticket"])
     else:
         run = await _run(service, request, owner)
-    cursor = Cursor(
-        run, request.headers.get("last-event-id") or query.get("after") or None, repeat_ending=False
-    )
+    cursor = Cursor(run, request.headers.get("last-event-id") or query.get("after") or None)
     if cursor.at_end and request.headers.get("accept") == SSE.media_type:
         # Nothing else stops an EventSource from reconnecting.
         return Response(status_code=204, headers=PRIVATE)

@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Collection
-from contextlib import suppress
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,9 +50,7 @@ class Service:
         # For `configure`, which has no body to read where the request is a WebSocket.
         connection.state.run_id, connection.state.thread_id = run_id, thread_id
         connection.state.forwarded_props = props or {}
-        started = asyncio.Event()
-        self._starting[started] = owner, run_id, thread_id
-        try:
+        with self.starting(owner, run_id, thread_id):
             configured = await resolved(self.configure(owner, connection)) if self.configure else None
             # A command's own title would show the operator's arguments.
             settings: Settings = {"title": prompt, **(configured or {})}
@@ -75,11 +73,18 @@ class Service:
                     if time.monotonic() >= deadline:
                         raise
                     await asyncio.sleep(_BUSY_PAUSE_S)
+        note(connection.scope, run_id=run.id)
+        return run
+
+    @contextmanager
+    def starting(self, owner: str, run_id: str | None, thread_id: str | None) -> Iterator[None]:
+        started = asyncio.Event()
+        self._starting[started] = owner, run_id, thread_id
+        try:
+            yield
         finally:
             started.set()
             del self._starting[started]
-        note(connection.scope, run_id=run.id)
-        return run
 
     async def get(self, connection: HTTPConnection, owner: str, run_id: str) -> Run:
         for started in [event for event, ids in self._starting.items() if ids[:2] == (owner, run_id)]:

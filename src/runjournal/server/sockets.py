@@ -44,8 +44,7 @@ class ChatSocket:
         query = self._socket.query_params
         self._service.shutdown.check()
         if "offset" in query:
-            run = await self._service.get(self._socket, self._owner, query.get("runId", ""))
-            self._joined = join_cursor(self._socket, run)
+            self._joined = await join_cursor(self._service, self._socket, self._owner, query.get("runId", ""))
         await self._socket.accept(subprotocol)
 
     async def serve(self) -> None:
@@ -91,11 +90,11 @@ class ChatSocket:
                 raise InvalidRequest(f"a frame is run input, or has the type 'abort'; not {frame.type!r:.40}")
             self._hold(None)
             try:
-                run = await frame.start(service, self._socket, self._owner)
+                cursor = await frame.start(service, self._socket, self._owner)
                 await self._end_turn()
             finally:
                 self._flowing.set()
-            self._turn = asyncio.create_task(self._stream(Cursor(run, None, repeat_ending=True)))
+            self._turn = asyncio.create_task(self._stream(cursor))
 
     def _hold(self, seconds: float | None) -> None:
         """A client reads whatever follows its prompt as the new run's, so the last run's frames must wait."""

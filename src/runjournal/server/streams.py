@@ -46,23 +46,23 @@ NDJSON = Framing("application/x-ndjson", lambda ids: envelope(ids) + b"\n", b"%s
 class Cursor:
     """Where a viewer is to begin. Making one refuses a bad id, before any response has begun."""
 
-    def __init__(self, run: Run, after: str | None, *, repeat_ending: bool) -> None:
-        self.run = run
+    def __init__(self, run: Run, after: str | None) -> None:
+        self.run, self.after, self.seq = run, after, run.seq_after(after)
         info = run.info
-        caught_up = run.seq_after(after) == info.events
+        caught_up = self.seq == info.events
         self.at_end, self.waits = caught_up and bool(info.ended_at), caught_up and not info.ended_at
-        self._after = after
-        self._repeat_ending = repeat_ending
 
     async def frames(self, framing: Framing) -> AsyncGenerator[bytes, None]:
-        prefix = self.run.event_id_prefix
-        # TanStack's client takes an empty resume for a run that did not complete, and drops a repeated id.
-        again = self.at_end and self._repeat_ending
-        after = f"{prefix}{self.run.info.events - 2}" if again else self._after
-        template = framing.template(prefix)
-        async with aclosing(self.run.batches(after)) as batches:
+        """Exactly the rest of the stored log."""
+        template = framing.template(self.run.event_id_prefix)
+        async with aclosing(self.run.batches(self.after)) as batches:
             async for batch in batches:
-                yield framing.bare % batch.lines()[-1] if again else batch.framed(template)
+                yield batch.framed(template)
+
+
+def id_before(run: Run, seq: int) -> str | None:
+    """The id from which a resume begins at `seq`."""
+    return f"{run.event_id_prefix}{seq - 1}" if seq else None
 
 
 async def first_of(service: Service, scope: Scope, *work: Coroutine[Any, Any, None]) -> bool:

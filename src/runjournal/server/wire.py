@@ -22,6 +22,12 @@ _BODY_PAUSE_S = 60
 
 PRIVATE = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 
+
+class UnknownInterrupt(errors.RequestError):
+    def __init__(self, interrupt_id: str) -> None:
+        super().__init__(f"this thread has no interrupt {interrupt_id!r:.120}")
+
+
 # The first that matches.
 _ERRORS: dict[type[Exception], tuple[int, str]] = {
     errors.InvalidSetting: (503, "agent-unavailable"),
@@ -32,6 +38,7 @@ _ERRORS: dict[type[Exception], tuple[int, str]] = {
     errors.ThreadBusy: (409, "thread-busy"),
     errors.RunActive: (409, "run-active"),
     errors.UnknownApproval: (404, "unknown-approval"),
+    UnknownInterrupt: (404, "unknown-interrupt"),
     errors.ApprovalSettled: (409, "approval-settled"),
     errors.NotListening: (409, "not-listening"),
     errors.EventsPruned: (410, "events-pruned"),
