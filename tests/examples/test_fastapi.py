@@ -28,10 +28,18 @@ TENANTS = ("tenant-a", "tenant-b")
 CLAUDE = """
 import json, subprocess, sys
 
-for line in subprocess.Popen(["sh", "-c", sys.stdin.read()], stdout=subprocess.PIPE, text=True).stdout:
-    event = {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": line}}
-    print(json.dumps({"type": "stream_event", "event": event}), flush=True)
-print(json.dumps({"type": "result", "subtype": "success", "is_error": False}))
+def send(**message):
+    print(json.dumps(message), flush=True)
+
+for given in map(json.loads, sys.stdin):
+    if given["type"] == "control_request":
+        send(type="control_response", response={"subtype": "success", "request_id": given["request_id"]})
+        continue
+    script = ["sh", "-c", given["message"]["content"]]
+    for line in subprocess.Popen(script, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True).stdout:
+        delta = {"type": "text_delta", "text": line}
+        send(type="stream_event", event={"type": "content_block_delta", "index": 0, "delta": delta})
+    send(type="result", subtype="success", is_error=False)
 """
 
 

@@ -15,6 +15,7 @@ import pytest
 
 from tests.support.hosting import printing
 from tests.support.processes import Gate, until
+from tests.support.puppets import install_puppet, tools_run
 from tests.support.server import TOKEN, read_sse, run_input
 from tests.support.tools import TOOLS, missing, need_package, need_program
 from tests.support.translating import SUCCESS, text_delta, tool_result, tool_use, whole
@@ -95,10 +96,12 @@ def origin(tmp_path):
 
 @pytest.fixture
 def example(built, serve, page, origin, tmp_path):
-    """Starts a server for a script, and opens a copy of the example that calls it."""
+    """Starts a server for a script or else the puppet, and opens a copy of the example that calls it."""
 
-    def start(script, format="text", fragment=f"#token={TOKEN}"):
-        server = serve("--origin", origin, "--format", format, "--", "sh", "-c", script)
+    def start(script=None, format="text", fragment=f"#token={TOKEN}"):
+        install_puppet()
+        agent = ("--format", format, "--", "sh", "-c", script) if script else ("--agent", "grok")
+        server = serve("--origin", origin, *agent)
         (bundle,) = shutil.copytree(built, tmp_path / "site", dirs_exist_ok=True).rglob("*.js")
         assert PLACEHOLDER in bundle.read_text()
         bundle.write_text(bundle.read_text().replace(PLACEHOLDER, server.url))
@@ -181,6 +184,38 @@ def test_stop_cancels_the_run_and_frees_the_thread(example, page, rejoined):
     page.reload()
     page.shows("article, .ending", "first", "got first\n", "Stopped.", "second", "got second\n")
     assert statuses(server) == ["completed", "cancelled"]
+
+
+def test_approve_deny_and_answer_across_a_reload_and_a_restart(example, page):
+    server, asking = example(), ".interrupt p"
+    body = {"prompt": "ask build\nask wipe\nquestion Which colour?", "thread_id": page.url().split("=")[1]}
+    server.http.post("/runs", json=body).raise_for_status()
+    page.reload()
+    page.shows(asking, "Allow build?")
+    assert not page.enabled("Send")
+    page.click("Approve")
+    page.shows(asking, "Allow wipe?")
+    server.kill()
+    server.start()
+    page.reload()
+    page.click("Deny")
+    page.shows(asking, "Which colour?", "Red · Blue")
+    page.fill("Which colour?", "Green")
+    page.click("Answer")
+    page.shows(ANSWER, "Green")
+    page.wait_until_idle()
+    assert page.texts(".tool pre + pre") == ["ran", "refused"]
+    assert (tools_run(), statuses(server)) == (["build"], ["completed"])
+
+
+def test_stop_cancels_a_run_that_waits_for_an_approval(example, page):
+    server = example()
+    page.send("ask build")
+    page.shows(".interrupt p", "Allow build?")
+    page.click("Stop")
+    page.shows("[role=status]", "Stopped.")
+    page.wait_until_idle()
+    assert (page.texts(".interrupt"), tools_run(), statuses(server)) == ([], [], ["cancelled"])
 
 
 def test_a_stop_that_reaches_no_server_says_so(example, page):

@@ -1,5 +1,6 @@
 import { fetchServerSentEvents, useChat } from "@tanstack/ai-react";
 import { useMemo, useState } from "react";
+import { Interrupt } from "./Interrupt.jsx";
 import { Messages } from "./Messages.jsx";
 
 export function Chat({ server, token, threadId }) {
@@ -36,12 +37,22 @@ export function Chat({ server, token, threadId }) {
     chat.sendMessage(form.get("prompt"));
   }
 
-  const busy = chat.isLoading || chat.isHydrating || stopping;
+  // While the agent waits for an answer no stream is open, so the client's own stop would cancel nothing.
+  const waiting = chat.interrupts.length > 0;
+  function stop() {
+    if (waiting) connection.cancelRun({ runId: chat.interrupts[0].interruptedRunId, threadId });
+    chat.stop();
+  }
+
+  const busy = chat.isLoading || chat.isHydrating || stopping || waiting;
   return (
     <>
       <main>
         <div>
           <Messages messages={chat.messages} />
+          {chat.interrupts.map((interrupt) => (
+            <Interrupt key={interrupt.id} interrupt={interrupt} />
+          ))}
           <p role="status">{stopping ? "Stopping…" : chat.isLoading ? "Working…" : notice}</p>
           {chat.error && <p role="alert">{chat.error.message}</p>}
         </div>
@@ -49,7 +60,7 @@ export function Chat({ server, token, threadId }) {
       <form action={send}>
         <input name="prompt" aria-label="Prompt" placeholder="Ask the agent" autoComplete="off" autoFocus required />
         <button disabled={busy}>Send</button>
-        <button type="button" disabled={!chat.isLoading} onClick={chat.stop}>
+        <button type="button" disabled={!chat.isLoading && !waiting} onClick={stop}>
           Stop
         </button>
       </form>
