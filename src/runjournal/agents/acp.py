@@ -10,6 +10,14 @@ from runjournal.agents.coding import CodingAgent
 from runjournal.agents.protocol import Launch, Turn
 from runjournal.errors import InvalidSetting
 
+# OpenCode's rules. A name ends in a wildcard so that it does not replace the user's rule for the same tool.
+_OPENCODE_ALLOWS: dict[str, object] = dict.fromkeys(("rea?", "external_director?", "doom_loo?"), "allow")
+_OPENCODE_ASKS: dict[str, object] = {
+    "*": "ask",
+    "rea?": {"*": "allow", "*.env": "ask", "*.env.*": "ask", "*.env.example": "allow"},
+    **dict.fromkeys(("glo?", "gre?", "todowrit?"), "allow"),
+}
+
 
 @dataclass(frozen=True)
 class Acp(CodingAgent):
@@ -108,11 +116,18 @@ class OpenCode(_Known):
         super().__post_init__()
 
     def launch(self, turn: Turn) -> Launch:
-        # By itself it asks for next to nothing. Under "*", the user's own rules for each tool still hold.
-        rules = {"*": "allow" if self.permissions_in(turn) == "allow" else "ask"}
+        allow = self.permissions_in(turn) == "allow"
+        # What a sub-agent asks never reaches an ACP client, so it would wait for ever.
+        rules: dict[str, object] = {} if allow else {"*": "ask", "tas?": "deny"}
+        env = {}
+        # The user's own may hold a key, so it is not to be copied into the run's record.
+        if "OPENCODE_CONFIG_CONTENT" not in turn.env:
+            # The last rule that matches wins, and only the names in `tools` go before the user's own rules.
+            first = _OPENCODE_ALLOWS if allow else _OPENCODE_ASKS
+            config = {"tools": dict.fromkeys(first, True), "experimental": {"continue_loop_on_deny": True}}
+            env["OPENCODE_CONFIG_CONTENT"] = json.dumps(config)
+            rules = first | rules
         with suppress(ValueError, TypeError):
             rules |= json.loads(turn.env.get("OPENCODE_PERMISSION", "{}"))
-        env = {"OPENCODE_PERMISSION": json.dumps(rules)}
-        if "OPENCODE_CONFIG_CONTENT" not in turn.env:
-            env["OPENCODE_CONFIG_CONTENT"] = json.dumps({"experimental": {"continue_loop_on_deny": True}})
-        return self.two_way(turn, self.argv("acp", *self.extra_args), "acp", env, free_reads=True)
+        env["OPENCODE_PERMISSION"] = json.dumps(rules)
+        return self.two_way(turn, self.argv("acp", *self.extra_args), "acp", env, asks_early=True)

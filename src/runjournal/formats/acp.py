@@ -1,16 +1,15 @@
 """The Agent Client Protocol, version 1, as a client with no file system or terminal of its own."""
 
-import posixpath
-import re
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
-from msgspec import Meta, Raw, Struct, field
+from msgspec import Raw, Struct
 
+from runjournal.formats import acp_lines as al
 from runjournal.formats.rpc import RpcConversation, RpcError, RpcState
 from runjournal.formats.stream import Kind
 from runjournal.formats.translator import UnknownShape, Verdict
-from runjournal.formats.usage import Tokens, add_usage
+from runjournal.formats.usage import add_usage
 from runjournal.records import Usage
 from runjournal.talk import Answer, McpServer
 
@@ -20,135 +19,44 @@ _NOISE = frozenset(
     f"{name}_update" for name in ("available_commands", "current_mode", "config_option", "session_info")
 ) | {"user_message_chunk"}
 _SHORT_OF_THE_END = {"max_tokens": "max-tokens", "max_turn_requests": "max-turns"}
-_NAME = re.compile(r"[A-Za-z][\w.-]{0,63}")
 
 
-class Content(Struct, rename="camel", gc=False, omit_defaults=True):
-    type: str = "text"
-    text: str | None = None
-    content: "Content | None" = None
-    path: str | None = None
-    old_text: str | None = None
-    new_text: str | None = None
+class Early(Struct):
+    """A request for permission that came before the input of its call. It is masked."""
 
-    def __str__(self) -> str:
-        if self.text is not None or self.content:
-            return str(self.content or self.text)
-        return f"[{self.type} {self.path}]" if self.path else f"[{self.type}]"
-
-
-class Location(Struct):
-    path: str
-
-
-class Cost(Struct):
-    amount: Annotated[float, Meta(ge=0, le=1e9)]
-    currency: str = ""
-
-
-class Update(Struct, rename="camel", gc=False):
-    session_update: str = ""
-    content: Content | list[Content] | None = None
-    message_id: str | None = None
-    tool_call_id: str = ""
-    title: str | None = None
-    kind: str | None = None
-    status: str | None = None
-    locations: list[Location] | None = None
-    raw_input: Any = None
-    raw_output: Raw = Raw(b"null")
-    entries: Any = None
-    cost: Cost | None = None
-
-
-class Notice(Struct, rename="camel", gc=False):
-    update: Update
-    session_id: str = ""
-
-
-class Choice(Struct, rename="camel"):
-    option_id: str
-    kind: str
-
-
-class Permission(Struct, rename="camel"):
-    tool_call: Update
-    options: list[Choice]
-    session_id: str = ""
-
-
-class Output(Struct):
-    """What agents put in `rawOutput`. A command that fails is still `completed`."""
-
-    exit_code: int | None = None
-    exit: int | None = None
-    metadata: "Output | None" = None
-
-    def failed(self) -> bool:
-        return bool(self.exit_code or self.exit or (self.metadata and self.metadata.failed()))
-
-
-class Counts(Struct, rename="camel"):
-    input_tokens: Tokens = 0
-    output_tokens: Tokens = 0
-    total_tokens: Tokens = 0
-    cached_read_tokens: Tokens | None = None
-    cached_write_tokens: Tokens | None = None
-
-
-class Extras(Struct):
-    usage: Counts | None = None
-
-
-class Capabilities(Struct, rename="camel"):
-    load_session: bool = False
-    session_capabilities: dict[str, Any] = {}
-
-
-class Setting(Struct, rename="camel"):
-    id: str
-    category: str | None = None
-    current_value: Any = None
-
-
-class Models(Struct, rename="camel"):
-    current_model_id: str | None = None
-
-
-class Result(Struct, rename="camel"):
-    protocol_version: int = 1
-    agent_capabilities: Capabilities = field(default_factory=Capabilities)
-    session_id: str | None = None
-    config_options: list[Setting] | None = None
-    models: Models | None = None
-    stop_reason: str = ""
-    usage: Counts | None = None
-    meta: Extras | None = field(default=None, name="_meta")
+    key: str
+    handle: Any
+    arguments: Any
 
 
 class AcpState(RpcState):
     model: str | None = None
     message_id: str | None = None
     denied: bool = False
+    # Grok Build's own turns, to read what a sub-agent has found: those announced, and one under way.
+    wakes: list[str] = msgspec.field(default_factory=list)
+    woken: bool = False
+    early: Early | None = None
+    last_done: str | None = None
     # What the conversation had cost before this run, where that is known.
     earlier_cost: float | None = None
 
 
-_notice = msgspec.json.Decoder(Notice).decode
+_notice = msgspec.json.Decoder(al.Notice).decode
 
 
 class AcpConversation(RpcConversation[AcpState]):
     state_type = AcpState
-    result_type = Result
+    result_type = al.Result
 
     @property
     def listening(self) -> bool:
         # A prompt during a turn means something else to each agent, so a message waits for the turn's end.
-        return self.state.opened is not None and not self.state.pending
+        return self.state.opened is not None and not self.state.pending and not self.state.woken
 
     @property
     def busy(self) -> bool:
-        return bool(self.state.pending or not self.talk.opened)
+        return bool(self.state.pending or self.state.woken or self.delegating or not self.talk.opened)
 
     def open(self) -> None:
         client = {"name": "runjournal", "version": "1"}
@@ -170,20 +78,21 @@ class AcpConversation(RpcConversation[AcpState]):
     def interrupt(self, unanswered: list[Any]) -> None:
         if self.state.opened:
             self.notify("session/cancel", {"sessionId": self.state.opened})
-        for handle in unanswered:
+        early, self.state.early = self.state.early, None
+        for handle in [*unanswered, early.handle] if early else unanswered:
             self.reply([*handle[:2], None], Answer("", False))
 
     def session_params(self) -> dict[str, Any]:
         servers = [_mcp_server(name, server) for name, server in self.brief.mcp_servers.items()]
         return {"cwd": self.brief.workdir, "mcpServers": servers}
 
-    def succeeded(self, method: str, result: Result) -> None:
+    def succeeded(self, method: str, result: al.Result) -> None:
         if method == "initialize":
             self._open_session(result)
         elif method in ("session/new", "session/load", "session/resume"):
             self._configure(result.session_id or self.brief.session, result)
         elif method == "session/prompt":
-            self._end_turn(result)
+            self.end_turn(result.stop_reason, result.usage or (result.meta.usage if result.meta else None))
 
     def failed(self, method: str, error: RpcError) -> None:
         login = error.code == _AUTH_REQUIRED
@@ -207,7 +116,7 @@ class AcpConversation(RpcConversation[AcpState]):
         if self.state.opened is None and update.session_update != "usage_update":
             # A session that is being loaded repeats its history.
             return
-        if (kind := _CHUNKS.get(update.session_update)) and isinstance(update.content, Content):
+        if (kind := _CHUNKS.get(update.session_update)) and isinstance(update.content, al.Content):
             self._chunk(kind, update, notice.session_id)
         elif update.session_update in ("tool_call", "tool_call_update"):
             self._tool(update, notice.session_id)
@@ -221,38 +130,33 @@ class AcpConversation(RpcConversation[AcpState]):
     def requested(self, request_id: object, method: str, params: Raw) -> bool:
         if method != "session/request_permission":
             return False
-        asked = msgspec.json.decode(params, type=Permission)
+        asked = msgspec.json.decode(params, type=al.Permission)
         call, kinds = asked.tool_call, {choice.kind: choice.option_id for choice in asked.options}
         # Never "always", which would answer for other calls too, unless there is no other yes.
         allow = kinds.get("allow_once", kinds.get("allow_always"))
         handle = [request_id, self.keep(allow), self.keep(kinds.get("reject_once"))]
-        known = self.state.calls.get(self.stream.name(call.tool_call_id))
-        name = known.name if known else _name(call)
-        arguments = call.raw_input or (known and known.arguments) or _described(call)
-        if not self.stream.find("tool", call.tool_call_id):
+        key = self.stream.name(call.tool_call_id)
+        known, begun = self.state.calls.get(key), self.stream.find("tool", key)
+        if begun and not begun.closed and self.brief.options.get("asks_early") and not self.state.early:
+            # Nobody can judge a call without its input.
+            self.state.early = Early(key, handle, self.shown(call.raw_input))
+            return True
+        name = known.name if known else al.name_of(call)
+        arguments = call.raw_input or (known and known.arguments) or al.described(call)
+        if not begun:
             self._tool(call, asked.session_id)
-        if arguments and call.raw_input:
-            self._write_arguments(call.tool_call_id, arguments)
+        if call.raw_input:
+            self._write_arguments(key, call.raw_input)
         if self.needs_no_approval(call):
             self.reply(handle, Answer("", True))
         else:
-            self.ask(handle, name, arguments, call.tool_call_id)
+            self.ask(handle, name, arguments, key)
         return True
 
-    def needs_no_approval(self, call: Update) -> bool:
-        """An agent that can only ask for all tools or none need not ask to read its own workspace."""
-        if not self.brief.options.get("free_reads") or call.kind not in ("read", "search"):
-            return False
-        given = call.raw_input if isinstance(call.raw_input, dict) else {}
-        paths = [location.path for location in call.locations or []]
-        paths += [str(value) for name, value in given.items() if "path" in name.lower()]
-        root = self.brief.workdir.rstrip("/") + "/"
-        full = [posixpath.normpath(posixpath.join(root, path)) + "/" for path in paths]
-        return bool(full or call.kind == "search") and all(
-            p.startswith(root) and ".env" not in p for p in full
-        )
+    def needs_no_approval(self, call: al.Update) -> bool:
+        return False
 
-    def _open_session(self, agent: Result) -> None:
+    def _open_session(self, agent: al.Result) -> None:
         can, session = agent.agent_capabilities, self.brief.session
         if agent.protocol_version != 1:
             self.fail(f"The agent speaks version {agent.protocol_version} of ACP, and this client version 1")
@@ -267,7 +171,7 @@ class AcpConversation(RpcConversation[AcpState]):
             self.state.earlier_cost = 0
             self.request("session/new", self.session_params())
 
-    def _configure(self, session: str | None, opened: Result) -> None:
+    def _configure(self, session: str | None, opened: al.Result) -> None:
         if not session:
             return self.fail("The agent opened no session")
         state, wanted = self.state, self.brief.model
@@ -284,7 +188,7 @@ class AcpConversation(RpcConversation[AcpState]):
         elif wanted and wanted != current:
             self.request("session/set_model", {"sessionId": state.opened, "modelId": wanted})
 
-    def _chunk(self, kind: Kind, update: Update, session: str) -> None:
+    def _chunk(self, kind: Kind, update: al.Update, session: str) -> None:
         if not (text := str(update.content)):
             return
         stream, state = self.stream, self.state
@@ -296,41 +200,40 @@ class AcpConversation(RpcConversation[AcpState]):
             message, state.message_id = stream.open_message(kind, session, owner), renamed or state.message_id
         stream.write(message, text)
 
-    def _tool(self, update: Update, session: str) -> None:
-        stream, key, calls = self.stream, update.tool_call_id, self.state.calls
-        done = update.status in ("completed", "failed")
+    def _tool(self, update: al.Update, session: str) -> None:
+        stream, state, key = self.stream, self.state, self.stream.name(update.tool_call_id)
+        given, known = update.raw_input, state.calls.get(key)
         if not stream.find("tool", key):
-            if update.session_update == "tool_call_update":
-                # A late word on a call that has its result, or whose start was a skipped line.
+            # Gemini reports a call that it refuses only by its failure. Any other is a late word.
+            late = update.status != "failed" or key == state.last_done
+            if late and update.session_update == "tool_call_update":
                 return
-            name = _name(update)
-            self.remember(key, name, _described(update) if update.raw_input is None else update.raw_input)
+            known = self.remember(key, al.name_of(update), al.described(update) if given is None else given)
             owner = self.owner_of(session)
             stream.close_messages(owner)
-            stream.open_tool(key, name, owner)
+            stream.open_tool(key, known.name, owner)
+        elif known and given and given != known.arguments and not update.content:
+            known = self.remember(key, known.name, given)
+        starts = update.session_update == "tool_call"
         # The input of a pending call may still be partial.
-        if update.status != "pending" or (update.raw_input is None and update.session_update == "tool_call"):
-            known = calls.get(stream.name(key))
-            first = _described(update) if update.session_update == "tool_call" else known and known.arguments
-            self._write_arguments(key, first if update.raw_input is None else update.raw_input)
-        for approval in (
-            asked for asked in self.talk.asked.values() if update.raw_input and not asked.approval.input
-        ):
-            # OpenCode may ask before it has said what the input is.
-            if approval.approval.tool_call_id == stream.call_id(key):
-                approval.approval = msgspec.structs.replace(
-                    approval.approval, input=self.shown(update.raw_input)
-                )
-        if done:
-            calls.pop(stream.name(key), None)
-            stream.result(key, _result(update), failed=update.status == "failed" or _exited_badly(update))
+        if update.status != "pending" or (given is None and starts):
+            first = al.described(update) if starts else known and known.arguments
+            self._write_arguments(key, first if given is None else given)
+            if (early := state.early) and early.key == key:
+                state.early, name = None, known.name if known else "tool"
+                self.ask(early.handle, name, early.arguments or (known and known.arguments) or {}, key)
+        if update.status in ("completed", "failed"):
+            state.calls.pop(key, None)
+            state.last_done = key
+            failed = update.status == "failed" or al.exited_badly(update)
+            stream.result(key, al.result_of(update), failed=failed)
 
     def _write_arguments(self, key: str, arguments: object) -> None:
         if (call := self.stream.find("tool", key)) and not call.closed:
             self.stream.write(call, msgspec.json.encode(arguments or {}).decode())
             self.stream.close(call)
 
-    def _cost(self, cost: Cost | None) -> None:
+    def _cost(self, cost: al.Cost | None) -> None:
         state = self.state
         if cost and cost.currency == "USD":
             if "session/prompt" not in state.pending.values() and state.usage is None:
@@ -340,20 +243,26 @@ class AcpConversation(RpcConversation[AcpState]):
                 state.usage.cost_usd = round(max(cost.amount - state.earlier_cost, 0), 9)
 
     def _close_turn(self) -> None:
-        self.withdraw_all()
         self.stream.close_messages(None)
-        self.stream.finish_subagents()
+        self.state.early = None
+        if not self.state.delegates:
+            self.withdraw_all()
+            self.stream.finish_subagents()
 
-    def _end_turn(self, result: Result) -> None:
-        state, reason = self.state, result.stop_reason
-        self._close_turn()
-        if used := result.usage or (result.meta and result.meta.usage):
+    def count(self, used: al.Counts | None) -> None:
+        state = self.state
+        if used:
             # Agents differ on whether the input includes what was cached. The total always does.
             read = max(used.input_tokens, used.total_tokens - used.output_tokens)
             cache = used.cached_read_tokens or 0, used.cached_write_tokens or 0
             state.usage = add_usage(
                 state.usage, self.brief.label, state.model, read, used.output_tokens, *cache
             )
+
+    def end_turn(self, reason: str, used: al.Counts | None) -> None:
+        state = self.state
+        self._close_turn()
+        self.count(used)
         if reason == "end_turn" or reason in _SHORT_OF_THE_END:
             state.verdict = Verdict(finish_reason=_SHORT_OF_THE_END.get(reason))
         elif reason == "cancelled" and state.denied:
@@ -362,34 +271,6 @@ class AcpConversation(RpcConversation[AcpState]):
             state.verdict = Verdict(
                 error=self.reason(f"The agent stopped its turn: {reason or 'no reason given'}")
             )
-
-
-def _name(call: Update) -> str:
-    """ACP gives a call only a title for people. Most agents begin it, or the id, with the tool's name."""
-    prefix, found, _ = call.tool_call_id.rpartition("__")
-    name = prefix if found else call.title if call.raw_input is not None else None
-    return name if name and _NAME.fullmatch(name) else call.kind or "tool"
-
-
-def _described(call: Update) -> dict[str, Any]:
-    """In place of the input, for an agent that gives none."""
-    parts = call.content if isinstance(call.content, list) else []
-    changes = [msgspec.to_builtins(part) for part in parts if part.type == "diff"]
-    about = {"command" if call.kind == "execute" else "description": call.title, "changes": changes}
-    return {name: value for name, value in about.items() if value}
-
-
-def _result(call: Update) -> str:
-    parts = call.content if isinstance(call.content, list) else []
-    raw = bytes(call.raw_output).decode(errors="replace")
-    return "\n".join(map(str, parts)) if parts or raw == "null" else raw
-
-
-def _exited_badly(call: Update) -> bool:
-    try:
-        return msgspec.json.decode(call.raw_output, type=Output).failed()
-    except (ValueError, RecursionError):
-        return False
 
 
 def _mcp_server(name: str, server: McpServer) -> dict[str, Any]:

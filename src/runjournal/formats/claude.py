@@ -35,6 +35,7 @@ class ClaudeState(State):
     message_id: str | None = None
     blocks: dict[int, Streamed] = msgspec.field(default_factory=dict)
     background_tasks: int = 0
+    background_shells: int = 0
     working: bool = True
     # Usage as results gave it. `usage` adds what has streamed since, for a run that is cut short.
     settled: Usage | None = None
@@ -261,6 +262,7 @@ class ClaudeTranslator(JsonTranslator[ClaudeState]):
                 )
             case "background_tasks_changed":
                 state.background_tasks = len(line.tasks)
+                state.background_shells = sum(task.task_type == "local_bash" for task in line.tasks)
             case "task_started":
                 if line.task_type == "local_agent":
                     self._owner(line.tool_use_id, line.subagent_type, line.description)
@@ -285,6 +287,8 @@ class ClaudeTranslator(JsonTranslator[ClaudeState]):
                 reason += ". The thread's next run starts a new conversation."
             elif reason.startswith("Not logged in"):
                 reason = f"Not logged in. {cl.LOGIN_HINT}"
+            elif line.api_error_status == 401:
+                reason += f"\n{cl.LOGIN_HINT}"
             verdict.error = self.reason(reason)
         self._end_answer()
         state.verdict, state.working = verdict, False

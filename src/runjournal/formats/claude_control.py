@@ -10,9 +10,12 @@ from runjournal.formats import claude_lines as cl
 from runjournal.formats import mcp
 from runjournal.formats.claude import ClaudeState, ClaudeTranslator
 from runjournal.formats.conversation import DENIED, AgentQuestion, Conversation
+from runjournal.formats.translator import Verdict
 from runjournal.talk import Answer
 
 _ASKS_THE_USER = "AskUserQuestion"
+# As long as `claude -p` waits for one. With its stdin open it would wait for ever.
+_BACKGROUND_WAIT_S = 600.0
 
 
 class Request(Struct):
@@ -68,6 +71,17 @@ class ClaudeConversation(Conversation[ClaudeState], ClaudeTranslator):
         state = self.state
         return state.working or bool(state.background_tasks or state.queued)
 
+    @property
+    def final_verdict(self) -> Verdict | None:
+        """A shell in the background may never end, so the host's patience runs from the last result."""
+        state = self.state
+        idle = not (state.working or state.queued or state.background_tasks > state.background_shells)
+        return state.verdict if idle else None
+
+    @property
+    def linger_s(self) -> float | None:
+        return _BACKGROUND_WAIT_S if self.busy else None
+
     def open(self) -> None:
         self._control("initialize", **({"sdkMcpServers": [mcp.SERVER]} if self.brief.tools else {}))
 
@@ -107,6 +121,7 @@ class ClaudeConversation(Conversation[ClaudeState], ClaudeTranslator):
             case CancelLine():
                 self.withdraw(self.keep(line.request_id))
             case ResponseLine(Response("error", "initialize", error)):
+                self.state.working, self.state.queued = False, []
                 self.fail(error or "Claude Code could not start.")
             case LifecycleLine():
                 state = self.state

@@ -92,6 +92,10 @@ class UserLine(TypedLine, tag="user"):
     parent_tool_use_id: str | None = None
 
 
+class Task(Struct):
+    task_type: str | None = None
+
+
 class SystemLine(TypedLine, tag="system"):
     subtype: str
     session_id: str | None = None
@@ -109,7 +113,7 @@ class SystemLine(TypedLine, tag="system"):
     description: str | None = None
     status: str | None = None
     summary: str | None = None
-    tasks: list[Raw] = []
+    tasks: list[Task] = []
 
 
 class ResultLine(TypedLine, tag="result"):
@@ -118,6 +122,7 @@ class ResultLine(TypedLine, tag="result"):
     result: str | None = None
     errors: list[str] | None = None
     terminal_reason: str | None = None
+    api_error_status: Any = None
     structured_output: Any = None
     usage: ApiUsage | None = None
     total_cost_usd: Dollars | None = None

@@ -4,21 +4,22 @@ import re
 from typing import Any
 
 import msgspec
-from msgspec import Raw, Struct, field
+from msgspec import Raw
 
 from runjournal.formats import codex
-from runjournal.formats.conversation import AgentQuestion
+from runjournal.formats.codex_server_lines import Delta, Item, Params, Problem, Result, TokenUsage, Turn
 from runjournal.formats.mcp import tool_list
 from runjournal.formats.rpc import RpcConversation, RpcError, RpcState
 from runjournal.formats.stream import Kind
 from runjournal.formats.translator import UnknownShape, Verdict
-from runjournal.formats.usage import Tokens, add_usage
+from runjournal.formats.usage import add_usage
 from runjournal.talk import Answer, McpServer
 
 _POLICIES = {
     "ask": {"approvalPolicy": "untrusted", "sandbox": "workspace-write"},
     "allow": {"approvalPolicy": "never", "sandbox": "danger-full-access"},
-    "deny": {"approvalPolicy": "never", "sandbox": "read-only"},
+    # With "never" it refuses a change without a word to its client.
+    "deny": {"approvalPolicy": "on-request", "sandbox": "read-only"},
 }
 _DELTAS: dict[str, Kind] = {
     "item/agentMessage/delta": "text",
@@ -37,100 +38,7 @@ _NOISE = re.compile(
     r"|(config|guardian)?[wW]arning|deprecationNotice"
 )
 _SILENT_ITEMS = frozenset({"hookPrompt", "contextCompaction", "subAgentActivity", "sleep"})
-_ITEM_TYPES = {
-    "commandExecution": "command_execution",
-    "fileChange": "file_change",
-    "mcpToolCall": "mcp_tool_call",
-    "collabAgentToolCall": "collab_tool_call",
-    "webSearch": "web_search",
-}
 _RETRY = re.compile(r"(\d{1,9})/(\d{1,9})")
-
-
-class Item(codex.Item):
-    """That of `codex exec`, under this protocol's names."""
-
-    summary: list[str] = field(default_factory=list)
-    output: str | None = field(default=None, name="aggregatedOutput")
-    receivers: list[str] = field(default_factory=list, name="receiverThreadIds")
-    states: Raw = field(default=Raw(b"null"), name="agentsStates")
-    returned: list[codex.McpPart] | None = field(default=None, name="contentItems")
-
-    def __post_init__(self) -> None:
-        self.type = _ITEM_TYPES.get(self.type, self.type)
-        self.aggregated_output, self.agents_states = self.output, self.states
-        self.receiver_thread_ids = self.receivers
-        if self.returned is not None:
-            self.result = codex.McpResult(self.returned)
-        elif self.type == "command_execution" and self.output is None and self.status == "completed":
-            self.aggregated_output = ""
-
-
-class Delta(Struct, rename="camel", gc=False):
-    item_id: str
-    delta: str
-    thread_id: str = ""
-
-
-class Problem(Struct, rename="camel"):
-    message: str = ""
-    additional_details: str | None = None
-    codex_error_info: Any = None
-
-
-class Turn(Struct):
-    id: str
-    status: str = "inProgress"
-    error: Problem | None = None
-
-
-class Counts(Struct, rename="camel"):
-    input_tokens: Tokens = 0
-    output_tokens: Tokens = 0
-    cached_input_tokens: Tokens = 0
-    cache_write_input_tokens: Tokens = 0
-
-
-class TokenUsage(Struct):
-    last: Counts
-    total: Counts
-
-
-class Params(Struct, rename="camel"):
-    thread_id: str | None = None
-    turn_id: str = ""
-    item_id: str = ""
-    item: Item | None = None
-    turn: Turn | None = None
-    summary_index: int = 0
-    token_usage: TokenUsage | None = None
-    plan: Any = None
-    name: str = ""
-    error: Problem | str | None = None
-    will_retry: bool = False
-    request_id: int | str | None = None
-    reason: str | None = None
-    message: str | None = None
-    command: str | None = None
-    cwd: str | None = None
-    permissions: Any = None
-    questions: list[AgentQuestion] = []
-    tool: str = ""
-    arguments: Any = None
-    server_name: str = ""
-    meta: dict[str, Any] | None = field(default=None, name="_meta")
-
-
-class Thread(Struct):
-    id: str
-
-
-class Result(Struct, rename="camel"):
-    account: Any = None
-    requires_openai_auth: bool = False
-    thread: Thread | None = None
-    model: str | None = None
-    turn: Turn | None = None
 
 
 class CodexState(RpcState):
@@ -155,7 +63,7 @@ class CodexConversation(RpcConversation[CodexState]):
 
     @property
     def busy(self) -> bool:
-        return bool(self.state.pending or self.state.turn or not self.talk.opened)
+        return bool(self.state.pending or self.state.turn or self.delegating or not self.talk.opened)
 
     def open(self) -> None:
         client = {"name": "runjournal", "version": "1"}
@@ -306,11 +214,16 @@ class CodexConversation(RpcConversation[CodexState]):
             case "turn/started" if params.turn:
                 if ours:
                     self._begin_turn(params.turn)
+                else:
+                    self.delegate(params.thread_id or "", working=True)
             case "turn/completed" if params.turn and ours:
                 self._end_turn(params.turn)
             case "turn/completed" if params.turn:
                 if subagent := stream.find("subagent", params.thread_id or ""):
+                    stream.close_messages(subagent.id)
                     stream.close_subagent(subagent, error=_trouble(params.turn))
+                self.delegate(params.thread_id or "", working=False)
+                self.proceed()
             case "turn/plan/updated":
                 stream.custom("agent.plan", self.owner_of(params.thread_id), entries=params.plan)
             case "thread/tokenUsage/updated" if params.token_usage:
@@ -327,7 +240,7 @@ class CodexConversation(RpcConversation[CodexState]):
     def _count(self, usage: TokenUsage, *, ours: bool) -> None:
         state, used, total = self.state, usage.last, usage.total.input_tokens + usage.total.output_tokens
         # A resumed thread begins by repeating its last count.
-        if state.turn and not (ours and total == state.counted):
+        if not ours or (state.turn and total != state.counted):
             counts = (
                 used.input_tokens,
                 used.output_tokens,
@@ -376,6 +289,9 @@ class CodexConversation(RpcConversation[CodexState]):
                     self.remember(key, name, msgspec.json.decode(arguments))
                 stream.whole_call(key, name, arguments.decode(errors="replace"), self.owner_of(thread_id))
             if completed:
+                for child in item.receivers if item.tool == "spawnAgent" else ():
+                    if not stream.find("subagent", child):
+                        stream.open_subagent(child, "agent", item.prompt, self.owner_of(thread_id), key)
                 self.state.calls.pop(stream.name(key), None)
                 stream.result(key, codex.result_of(item), failed=item.status != "completed")
 

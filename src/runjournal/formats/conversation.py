@@ -6,6 +6,7 @@ It is as pure as any other: the same entries at the same places in a journal giv
 
 from abc import abstractmethod
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -48,6 +49,13 @@ class AgentQuestion(Struct, rename="camel"):
     id: str = ""
     options: list[AgentOption] | None = None
     multi_select: bool | None = None
+
+
+class _Head(Struct, omit_defaults=True):
+    type: str | None = None
+    method: str | None = None
+    id: int | str | None = None
+    request_id: str | None = None
 
 
 class Conversation(JsonTranslator[S]):
@@ -117,6 +125,12 @@ class Conversation(JsonTranslator[S]):
                 self.withdraw_all()
                 self.interrupt(unanswered)
         self._pass_on()
+
+    def unreadable(self, line: str) -> None:
+        # A request that is nested too deeply to read still needs its refusal.
+        with suppress(ValueError, RecursionError):
+            head = msgspec.to_builtins(msgspec.json.decode(line, type=_Head))
+            self.misshapen(self.stream.masker.value(head))
 
     def end(self, why: str) -> None:
         self.withdraw_all()

@@ -1,6 +1,7 @@
 """A conversation in JSON-RPC, as Codex's app server and ACP agents hold it."""
 
 from abc import abstractmethod
+from contextlib import suppress
 from typing import Any, ClassVar, TypeVar
 
 import msgspec
@@ -17,12 +18,18 @@ class RpcError(Struct):
     data: Any = None
 
     def __str__(self) -> str:
-        detail = (
-            self.data.get("details") or self.data.get("message") if isinstance(self.data, dict) else self.data
-        )
-        return (
-            f"{self.message}: {detail}" if isinstance(detail, str) and detail else self.message or "an error"
-        )
+        data, message = self.data, self.message
+        # Gemini passes on the body of its vendor's error.
+        with suppress(ValueError, RecursionError):
+            message = msgspec.json.decode(message, type=_Body).error.message or message
+        detail = data.get("details") or data.get("message") if isinstance(data, dict) else data
+        text = f"{message}: {detail}" if isinstance(detail, str) and detail else message
+        # Agents call everything that, a wrong key too.
+        return text.removeprefix("Internal error: ") or "an error"
+
+
+class _Body(Struct):
+    error: RpcError
 
 
 class RpcLine(Struct, gc=False):
@@ -47,6 +54,8 @@ class RpcState(State):
     calls: dict[str, OpenCall] = msgspec.field(default_factory=dict)
     # The conversation's id as it is sent back, once the agent can take a prompt.
     opened: str | None = None
+    # The sub-agents that are known to be at work. They may outlast the turn that began them.
+    delegates: list[str] = msgspec.field(default_factory=list)
 
 
 R = TypeVar("R", bound=RpcState)
@@ -56,8 +65,11 @@ class RpcConversation(Conversation[R]):
     line_decoder = msgspec.json.Decoder(RpcLine)
     # One shape for the results of all our requests.
     result_type: ClassVar[type]
-    # Some take seconds to exit at the end of their input, and some never do.
-    linger_s = 5.0
+
+    @property
+    def linger_s(self) -> float:
+        # Some take seconds to exit at the end of their input, and some never do.
+        return 5.0
 
     @abstractmethod
     def notified(self, method: str, params: Raw) -> None: ...
@@ -100,11 +112,21 @@ class RpcConversation(Conversation[R]):
     def respond(self, request_id: object, result: object) -> None:
         self.send({"jsonrpc": "2.0", "id": request_id, "result": result})
 
-    def remember(self, key: str, name: str, arguments: Any) -> None:
+    def remember(self, key: str, name: str, arguments: Any) -> OpenCall:
         calls = self.state.calls
-        calls[self.stream.name(key)] = OpenCall(self.stream.name(name), self.shown(arguments))
+        call = calls[self.stream.name(key)] = OpenCall(self.stream.name(name), self.shown(arguments))
         if len(calls) > OPEN_ITEMS:
             del calls[next(iter(calls))]
+        return call
+
+    @property
+    def delegating(self) -> bool:
+        return bool(self.state.delegates) and not self.talk.halted
+
+    def delegate(self, conversation_id: str, *, working: bool) -> None:
+        key = self.stream.name(conversation_id)
+        others = [each for each in self.state.delegates if each != key]
+        self.state.delegates = [*others, key][-OPEN_ITEMS:] if working else others
 
     def owner_of(self, conversation_id: str | None) -> str | None:
         """What comes from any other conversation than ours is a sub-agent's."""

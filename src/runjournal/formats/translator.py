@@ -47,8 +47,6 @@ class Translator(ABC, Generic[S]):
     state_type: type[S]
     # A host leaves alone a run whose checkpoint has a version that it does not know.
     version: ClassVar[int] = 1
-    # How long the agent may take to exit after its final verdict, where the usual time is too long.
-    linger_s: ClassVar[float | None] = None
 
     def __init__(
         self, run_id: str, secrets: Iterable[str] = (), saved: bytes = b"{}", brief: Brief | None = None
@@ -74,6 +72,11 @@ class Translator(ABC, Generic[S]):
     def final_verdict(self) -> Verdict | None:
         """The verdict, once the agent has nothing left to do but exit."""
         return self.state.verdict
+
+    @property
+    def linger_s(self) -> float | None:
+        """How long the agent may stay after its final verdict, where the usual time does not fit."""
+        return None
 
     def end(self, why: str) -> None:
         """Close all that is open, since the run is over."""
@@ -129,6 +132,9 @@ class JsonTranslator(Translator[S]):
     def misshapen(self, line: dict[str, Any]) -> None:
         """Take a verdict from a masked line that went out as RAW, so that a bad detail cannot hide one."""
 
+    def unreadable(self, line: str) -> None:
+        """A line that went out as plain output."""
+
     def feed(self, lines: list[bytes]) -> None:
         decode, translate = self.line_decoder.decode, self.translate
         for line in filter(None, lines):
@@ -149,6 +155,7 @@ class JsonTranslator(Translator[S]):
                 value = self.stream.masker.value(msgspec.json.decode(mended, type=dict))
             except _UNREADABLE:
                 self.stream.custom("agent.output", text=text)
+                self.unreadable(mended)
             else:
                 self.stream.events.append(ev.Raw(value))
                 self.misshapen(value)
