@@ -7,6 +7,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -16,13 +17,16 @@ from tests.real_agents.anthropic import AnthropicModel
 from tests.real_agents.gemini import GeminiModel
 from tests.real_agents.model import Call
 from tests.real_agents.offline import OfflineCli
-from tests.real_agents.responses import GrokModel, ResponsesModel
+from tests.real_agents.responses import FreeformCall, GrokModel, ResponsesModel
+from tests.support.cli import chunks, parse_lines
 from tests.support.tools import need_package, need_program
 
 KEY = "dummy-key-5f1c09e7b3a84d26"
 
 # The command of an MCP server with one tool, `echo(text)`.
 ECHO_SERVER = [sys.executable, "-I", str(Path(__file__).with_name("echo_server.py"))]
+
+_HOST_SCRIPT = Path(__file__).with_name("host_script.py")
 
 
 def only(*names):
@@ -34,6 +38,8 @@ class Rig(ExitStack):
     name: str
     model_class: type
     model_name: str
+    # One that is not its default, by the CLI's name for it.
+    other_model: str
     # The variable in `cli.env` that holds `KEY`.
     key_variable: str
 
@@ -50,6 +56,23 @@ class Rig(ExitStack):
             self.push(stack.pop_all())
         return self
 
+    def run(self, *args, status=0):
+        """The events of `runjournal run`."""
+        done = self.cli("run", "--json", "--agent", self.name, *args, status=status)
+        return chunks(parse_lines(done.stdout))
+
+    def spawn(self, *args):
+        return self.cli.spawn("run", "--json", "--agent", self.name, *args)
+
+    def host(self, run_id, prompt=None, settings=(), **options):
+        """The process of a Python host. See `host_script.py`."""
+        given = {"name": self.name, "settings": dict(settings), "run_id": run_id, "prompt": prompt, **options}
+        # Not an argument, since it may hold a credential.
+        with tempfile.TemporaryFile("w+") as stdin:
+            json.dump(given, stdin)
+            stdin.seek(0)
+            return self.cli.spawn(_HOST_SCRIPT, program=[sys.executable, "-P"], stdin=stdin)
+
     def programs(self):
         """What goes on the PATH, by name."""
         raise NotImplementedError
@@ -62,6 +85,13 @@ class Rig(ExitStack):
         """The call with which this CLI's model runs a shell command."""
         raise NotImplementedError
 
+    def read(self, call_id, path):
+        raise NotImplementedError
+
+    def edit(self, call_id, path, old, new):
+        """`old` and `new` are whole lines, without their ends."""
+        raise NotImplementedError
+
     def mcp_call(self, call_id, server, tool, /, **arguments):
         """The call with which this CLI's model uses an MCP server's tool."""
         raise NotImplementedError
@@ -69,6 +99,7 @@ class Rig(ExitStack):
 
 class Claude(Rig):
     name, model_class, model_name, key_variable = "claude", AnthropicModel, "sonnet", "ANTHROPIC_API_KEY"
+    other_model = "claude-haiku-4-5"
 
     def programs(self):
         return {"claude": need_package("@anthropic-ai/claude-code-linux-*/claude")}
@@ -83,6 +114,12 @@ class Claude(Rig):
     def shell(self, call_id, command):
         return Call(call_id, "Bash", command=command)
 
+    def read(self, call_id, path):
+        return Call(call_id, "Read", file_path=str(path))
+
+    def edit(self, call_id, path, old, new):
+        return Call(call_id, "Edit", file_path=str(path), old_string=old, new_string=new)
+
     def mcp_call(self, call_id, server, tool, /, **arguments):
         return Call(call_id, f"mcp__{server}__{tool}", **arguments)
 
@@ -90,6 +127,7 @@ class Claude(Rig):
 class Codex(Rig):
     # Newer models call every tool from JavaScript, and Codex then makes up the ids of the calls.
     name, model_class, model_name, key_variable = "codex", ResponsesModel, "gpt-5.5", "CODEX_API_KEY"
+    other_model = "gpt-5.4"
 
     def programs(self):
         return {"codex": need_package("@openai/codex-linux-*/vendor/*/bin/codex")}
@@ -113,12 +151,20 @@ class Codex(Rig):
     def shell(self, call_id, command):
         return Call(call_id, "exec_command", cmd=command)
 
+    def read(self, call_id, path):
+        return self.shell(call_id, f"cat {path}")
+
+    def edit(self, call_id, path, old, new):
+        patch = f"*** Begin Patch\n*** Update File: {path}\n@@\n-{old}\n+{new}\n*** End Patch"
+        return FreeformCall(call_id, "apply_patch", patch)
+
     def mcp_call(self, call_id, server, tool, /, **arguments):
         return Call(call_id, f"mcp__{server}.{tool}", **arguments)
 
 
 class Grok(Rig):
     name, model_class, model_name, key_variable = "grok", GrokModel, GrokModel.NAMES[0], "XAI_API_KEY"
+    other_model = GrokModel.NAMES[1]
 
     def programs(self):
         return {"grok": _unpacked(need_package("@xai-official/grok-linux-*/bin/grok.br"))}
@@ -134,13 +180,19 @@ class Grok(Rig):
     def shell(self, call_id, command):
         return Call(call_id, "run_terminal_command", command=command, description="Run a command")
 
+    def read(self, call_id, path):
+        return Call(call_id, "read_file", target_file=str(path))
+
+    def edit(self, call_id, path, old, new):
+        return Call(call_id, "search_replace", file_path=str(path), old_string=old, new_string=new)
+
     def mcp_call(self, call_id, server, tool, /, **arguments):
         return Call(call_id, "use_tool", tool_name=f"{server}__{tool}", tool_input=arguments)
 
 
 class OpenCode(Rig):
     name, model_class, key_variable = "opencode", AnthropicModel, "ANTHROPIC_API_KEY"
-    model_name = "anthropic/claude-sonnet-4-5"
+    model_name, other_model = "anthropic/claude-sonnet-4-5", "anthropic/claude-haiku-4-5"
 
     def programs(self):
         # Where there are several builds, the one with the shortest name is the usual one.
@@ -155,12 +207,19 @@ class OpenCode(Rig):
     def shell(self, call_id, command):
         return Call(call_id, "bash", command=command)
 
+    def read(self, call_id, path):
+        return Call(call_id, "read", filePath=str(path))
+
+    def edit(self, call_id, path, old, new):
+        return Call(call_id, "edit", filePath=str(path), oldString=old, newString=new)
+
     def mcp_call(self, call_id, server, tool, /, **arguments):
         return Call(call_id, f"{server}_{tool}", **arguments)
 
 
 class Gemini(Rig):
     name, model_class, model_name, key_variable = "gemini", GeminiModel, "gemini-2.5-pro", "GEMINI_API_KEY"
+    other_model = "gemini-2.5-flash"
 
     def programs(self):
         return {"gemini": need_package("@google/gemini-cli/bundle/gemini.js"), "node": need_program("node")}
@@ -177,6 +236,14 @@ class Gemini(Rig):
 
     def shell(self, call_id, command):
         return Call(call_id, "run_shell_command", command=command)
+
+    def read(self, call_id, path):
+        return Call(call_id, "read_file", file_path=str(path))
+
+    def edit(self, call_id, path, old, new):
+        return Call(
+            call_id, "replace", file_path=str(path), instruction="Fix", old_string=old, new_string=new
+        )
 
     def mcp_call(self, call_id, server, tool, /, **arguments):
         return Call(call_id, f"mcp_{server}_{tool}", **arguments)

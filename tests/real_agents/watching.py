@@ -1,0 +1,35 @@
+"""Follows a live run, and looks at what it leaves on the machine."""
+
+from contextlib import suppress
+
+import psutil
+
+from tests.support.cli import chunks, parse_lines
+from tests.support.processes import journal_files, processes_of, until
+
+
+def finish(host, seen=(), status=0):
+    """All the events of a host's process, of which `seen` are the lines already read."""
+    lines = [*seen, *parse_lines(host.stdout.read())]
+    assert (host.wait(), host.stderr.read()) == (status, b""), lines[-1:]
+    return chunks(lines)
+
+
+def commands_of(home):
+    commands = []
+    for process in processes_of(home):
+        with suppress(psutil.Error):
+            commands.append(process.cmdline())
+    return commands
+
+
+def assert_nothing_left(home):
+    # The shell that stands by for a command ends a moment after it.
+    until(lambda: not [argv for argv in commands_of(home) if "runjournal.cli.standby" in argv])
+    assert (commands_of(home), journal_files(home)) == ([], [])
+
+
+def assert_not_stored(home, secret):
+    files = [path for path in home.rglob("*") if path.is_file()]
+    assert home / "runs.db" in files
+    assert [path for path in files if secret.encode() in path.read_bytes()] == []
