@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.cli import Cli
+from tests.support.postgres import Postgres
 from tests.support.processes import end_processes_of
 from tests.support.server import Server
 
@@ -32,6 +33,12 @@ def home(tmp_path, monkeypatch):
     monkeypatch.setenv("RUNJOURNAL_HOME", str(tmp_path / "state"))
     yield tmp_path / "state"
     end_processes_of(tmp_path / "state")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
 
 
 @pytest.fixture

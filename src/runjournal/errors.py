@@ -107,7 +107,11 @@ class StoreUnavailable(StoreError):
     """The store may work again later. A write that raised this may or may not have happened."""
 
 
-class StoreLocked(StoreUnavailable):
+class StoreUnreachable(StoreUnavailable):
+    """An outage that needs nothing of this host but patience."""
+
+
+class StoreLocked(StoreUnreachable):
     """Another process has held the write lock for too long."""
 
 

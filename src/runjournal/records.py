@@ -58,6 +58,7 @@ class Spec(Struct, frozen=True, kw_only=True):
     install_hint: str = ""
     timeout_s: float | None = None
     idle_timeout_s: float | None = None
+    unwatched_timeout_s: float | None = None
     keep_journal: bool = False
     diff: bool = True
     # Only a two-way agent has one.
@@ -105,8 +106,11 @@ class RunRecord(Struct, kw_only=True):
     n: int = 0
     created_at: float = 0.0
     ended_at: float | None = None
-    host: str | None = None
+    # Empty for none.
+    host: str = ""
     epoch: int = 1
+    # How many of its hosts have died since one last vouched for it.
+    deaths: int = 0
     version: int = 0
     events: int = 0
     # How many entries its inbox has.
@@ -119,6 +123,8 @@ class RunRecord(Struct, kw_only=True):
     pruned: bool = False
     # Its thread's workspace is being destroyed, or has been, so the next turn must not use it.
     retired: bool = False
+    # It was cancelled for its `unwatched_timeout`.
+    unwatched: bool = False
 
     @property
     def ended(self) -> bool:
@@ -152,6 +158,21 @@ class Head(Struct, frozen=True):
     inbox: int
 
 
+class Orphan(Struct, frozen=True):
+    key: str
+    status: Status
+    deaths: int
+
+
+class Owed(Struct, frozen=True):
+    """A clean-up, and why it last failed."""
+
+    n: int
+    key: str
+    id: str
+    error: str | None
+
+
 class Entry(Struct, frozen=True):
     """An entry of an inbox. `offset` is how much of the journal was read when a driver took it."""
 
@@ -164,6 +185,8 @@ class Counts(Struct, frozen=True):
 
     by_status: dict[Status, int]
     cleanups_owed: int
+    # Those of them that have been tried.
+    cleanups_failed: int
 
 
 class Batch(Struct, frozen=True):
@@ -200,7 +223,7 @@ class Commit(Struct, frozen=True, kw_only=True):
     version: int
     status: Status
     checkpoint: bytes
-    batches: list[Batch] = []
+    batch: Batch | None = None
     session: str | None = None
     outcome: Outcome | None = None
     patch: bytes | None = None

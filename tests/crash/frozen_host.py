@@ -13,7 +13,7 @@ from runjournal import Host
 from runjournal.agents import Command, GrokBuild
 from runjournal.host import inbox
 from runjournal.journal import wrapper
-from runjournal.stores import SQLiteStore, sqlite
+from runjournal.stores import SQLiteStore, sqlite_db
 
 STEP, SCRIPT, *TWO_WAY = sys.argv[1:]
 
@@ -39,15 +39,20 @@ def around(owner, name, step=None):
 
 
 def kind_of_commit(_, commit):
-    return "last commit" if commit.outcome else "events" if commit.batches else "other commit"
+    return "last commit" if commit.outcome else "events" if commit.batch else "other commit"
 
 
-def insert_batch(db, n, batch, original=sqlite._insert_batch):
-    original(db, n, batch)
-    if not batch.by_host:
-        reach("inside the lock")
-        if STEP == "ctrl-z":
-            signal.raise_signal(signal.SIGTSTP)
+def write(self, work, original=sqlite_db.Database.write):
+    def watched(db):
+        count = "SELECT count(*) FROM batches WHERE NOT by_host"
+        result = work(db)
+        if STEP in ("inside the lock", "ctrl-z") and db.execute(count).fetchone()[0]:
+            reach("inside the lock")
+            if STEP == "ctrl-z":
+                signal.raise_signal(signal.SIGTSTP)
+        return result
+
+    return original(self, watched)
 
 
 async def main():
@@ -62,5 +67,5 @@ for function in ("stage", "launch", "remove"):
     around(wrapper, function)
 around(inbox, "deliver", lambda shell, paths, number, data: f"line {number}")
 around(SQLiteStore, "commit", kind_of_commit)
-sqlite._insert_batch = insert_batch
+sqlite_db.Database.write = write
 asyncio.run(main())

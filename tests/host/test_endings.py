@@ -125,7 +125,7 @@ async def test_silence_counts_across_takeovers():
             store, key = host._store, run._record.key
             version = run._record.version
             while (record := await store.load(key)).version == version and not record.ended:
-                await store.changed(0.02)
+                await store.changed([key], 0.02)
             if b'"stop":"idle"' in record.checkpoint:
                 assert (await run.wait()).error.code == "timeout"
                 return

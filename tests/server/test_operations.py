@@ -41,10 +41,10 @@ class CountingStore(SQLiteStore):
         self.reads += 1
         return await super().read(key, seq)
 
-    async def _records(self, *args):
+    async def _records(self, *args, **values):
         if self.down:
             raise StoreUnavailable("cannot reach db.internal")
-        return await super()._records(*args)
+        return await super()._records(*args, **values)
 
 
 @pytest.fixture

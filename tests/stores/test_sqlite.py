@@ -8,13 +8,13 @@ import pytest
 from runjournal import Host
 from runjournal.agents import Command
 from runjournal.errors import InvalidRequest, StoreError, StoreLocked
-from runjournal.stores import SQLiteStore, sqlite_schema, store_from_url
+from runjournal.stores import SQLiteStore, schema, store_from_url
 
 
 async def test_the_store_is_private_synced_and_in_wal_mode(home):
     async with aclosing(store_from_url()) as store:
         await store.open()
-        assert [await store._rows(f"PRAGMA {name}") for name in ("journal_mode", "synchronous")] == [
+        assert [await store.rows(f"PRAGMA {name}") for name in ("journal_mode", "synchronous")] == [
             [("wal",)],
             [(2,)],
         ]
@@ -37,7 +37,7 @@ def test_many_processes_create_and_share_one_store(cli):
 async def test_a_later_migration_keeps_the_runs(home, monkeypatch):
     async with Host(agent=Command(["echo", "hi"])) as host:
         await (await host.start(run_id="r")).wait()
-    migrations = sqlite_schema.MIGRATIONS
+    migrations = schema.MIGRATIONS
     monkeypatch.setattr("runjournal.stores.sqlite_db.MIGRATIONS", [*migrations, ["CREATE TABLE later (n)"]])
     async with Host() as host:
         assert await (await host.get("r")).text() == "hi\n"

@@ -29,6 +29,7 @@ _COMMANDS = {
     "cancel": "managing:cancel",
     "rm": "managing:rm",
     "prune": "managing:prune",
+    "sweep": "managing:sweep",
     "serve": "serving:serve",
     "doctor": "doctor:doctor",
 }

@@ -18,7 +18,7 @@ RunId = Annotated[str, Parameter(name="RUN", help="The run's id.")]
 RunIds = Annotated[list[str], Parameter(name="RUN", help="The runs' ids.")]
 StoreUrl = Annotated[
     str | None,
-    Parameter(help="sqlite:PATH or memory:. Default: $RUNJOURNAL_STORE, or runs.db in the state folder."),
+    Parameter(help="postgresql://… or a path. Default: $RUNJOURNAL_STORE, or runs.db in the state folder."),
 ]
 Owner = Annotated[str, Parameter(help="Whose runs, where an app has given them owners.", show_default=False)]
 Json = Annotated[bool, Parameter(help="Print JSON, one object to a line.")]
@@ -64,7 +64,8 @@ def show_duration(seconds: float) -> str:
 
 def command_line(verb: str, run: Run, store: str | None, *options: str, then: Sequence[str] = ()) -> str:
     """A command that the user can paste."""
-    options += ("--store", store) if store else ()
+    # A URL may hold a password.
+    options += ("--store", "URL" if store.startswith("postgres") else store) if store else ()
     options += (f"--owner={run.owner}",) if run.owner else ()
     words = [*options, "--", run.id, *then] if run.id.startswith("-") else [run.id, *then, *options]
     return shlex.join(["runjournal", verb, *words])

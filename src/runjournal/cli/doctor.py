@@ -4,7 +4,6 @@ import json
 import os
 import platform
 import shutil
-import sqlite3
 import subprocess
 from contextlib import aclosing
 from importlib.metadata import version
@@ -15,7 +14,7 @@ from runjournal.cli.terminal import one_line, say
 from runjournal.errors import RunJournalError
 from runjournal.home import home_path
 from runjournal.limits import MIB, show_bytes
-from runjournal.stores import SQLiteStore, store_from_url
+from runjournal.stores import store_from_url
 
 _UTILITIES = (
     "sh",
@@ -44,7 +43,7 @@ async def doctor(*, store: StoreUrl = None) -> int:
     lines = {
         "runjournal": f"{version('runjournal')} on Python {platform.python_version()}, {platform.system()}",
         "state": f"{home}, with {show_bytes(free)} free",
-        "store": store_state,
+        **store_state,
         "shell": f"missing: {', '.join(lacking)}" if lacking else "sh and its utilities are there",
         "git": git,
     }
@@ -59,22 +58,21 @@ async def doctor(*, store: StoreUrl = None) -> int:
     return 0 if store_works and not lacking and free >= MIB else 1
 
 
-async def _store(url: str | None) -> tuple[bool, str]:
+async def _store(url: str | None) -> tuple[bool, dict[str, str]]:
     try:
         async with aclosing(store_from_url(url)) as store:
             await store.open()
-            # It changes nothing, but needs the write lock.
+            # It changes nothing, but needs to be able to write.
             await store.request_cancel("")
-            orphans = [record for key in await store.orphans() if (record := await store.load(key))]
+            orphans, counts = await store.orphans(), await store.counts()
+            failed = [owed for owed in await store.cleanups(due=False) if owed.error]
     except RunJournalError as error:
-        return False, str(error)
-    where = (
-        f"{store.path or 'memory:'} (SQLite {sqlite3.sqlite_version})"
-        if isinstance(store, SQLiteStore)
-        else "open"
-    )
-    owed = sum(record.ended for record in orphans)
-    return True, f"{where}; {len(orphans) - owed} runs with no host, {owed} clean-ups owed"
+        return False, {"store": str(error)}
+    lines = {"store": f"{store}; {len(orphans)} runs with no host, {counts.cleanups_owed} clean-ups owed"}
+    if counts.cleanups_failed:
+        example = "".join(f", as for run {owed.id}: {owed.error}" for owed in failed[:1])
+        lines["clean-up"] = f"{counts.cleanups_failed} failed and will be tried again{example}"
+    return True, lines
 
 
 def _claude_login(claude: str) -> str:

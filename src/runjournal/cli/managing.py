@@ -3,10 +3,11 @@
 from typing import Annotated
 
 from cyclopts import Parameter
+from msgspec.structs import asdict
 
-from runjournal.cli.common import Owner, RunId, RunIds, StoreUrl, brief_host, parse_duration
+from runjournal.cli.common import Json, Owner, RunId, RunIds, StoreUrl, brief_host, parse_duration
 from runjournal.cli.session import Session
-from runjournal.cli.terminal import say
+from runjournal.cli.terminal import say, say_json
 
 
 async def cancel(run_id: RunId, /, *, owner: Owner = "", store: StoreUrl = None) -> int:
@@ -51,3 +52,16 @@ async def prune(
     async with brief_host(store) as host:
         count = await host.prune(age_s)
     say(f"pruned {count} run{'s' * (count != 1)}")
+
+
+async def sweep(
+    *,
+    older_than: Annotated[str | None, Parameter(help="Also prune the runs that ended this long ago.")] = None,
+    json: Json = False,
+    store: StoreUrl = None,
+) -> None:
+    """For a cron job: end the runs that have no host and are over, and try all owed clean-up."""
+    age_s = parse_duration("--older-than", older_than, bare_seconds=False)
+    async with brief_host(store) as host:
+        swept = await host.sweep(prune_older_than=age_s)
+    say_json(swept) if json else say(", ".join(f"{count} {name}" for name, count in asdict(swept).items()))

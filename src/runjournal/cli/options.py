@@ -77,6 +77,9 @@ class RunOptions:
     idle_timeout: Annotated[
         str | None, Parameter(help="Stop it after this much silence. Default: 1h for an agent; 0 is off.")
     ] = None
+    unwatched_timeout: Annotated[
+        str | None, Parameter(help="Stop it after this long with no viewer on any host.")
+    ] = None
     env: Annotated[Names, Parameter(help="NAME=VALUE, or NAME to pass on. Repeatable.")] = field(
         default_factory=list
     )
@@ -101,6 +104,7 @@ class RunOptions:
             secrets=self.secret,
             timeout=parse_duration("--timeout", self.timeout),
             idle_timeout=parse_duration("--idle-timeout", self.idle_timeout),
+            unwatched_timeout=parse_duration("--unwatched-timeout", self.unwatched_timeout),
             keep_journal=self.keep_journal,
             diff=not self.no_diff,
         )

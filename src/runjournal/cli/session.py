@@ -11,7 +11,7 @@ from contextlib import suppress
 from runjournal.cli.common import Troubles, command_line
 from runjournal.cli.standby import Standby
 from runjournal.cli.terminal import complain, write
-from runjournal.errors import NoHost, StoreError, StoreLocked
+from runjournal.errors import NoHost, StoreError, StoreUnreachable
 from runjournal.host import Host, Run
 
 
@@ -95,6 +95,6 @@ class Session:
 
     def _trouble(self, error: Exception) -> None:
         self._troubles(error)
-        # A lock clears by itself. A full disk, a damaged store or a run out of reach needs the user.
-        if isinstance(error, StoreError | NoHost) and not isinstance(error, StoreLocked):
+        # A lock or an outage passes. A full disk, a damaged store or a run out of reach needs the user.
+        if isinstance(error, StoreError | NoHost) and not isinstance(error, StoreUnreachable):
             self._let_go(1)

@@ -79,7 +79,7 @@ async def drive(keys: list[str]) -> None:
         async with Host(store=store, adopt=False, on_trouble=on_trouble) as host:
             records = [record for key in keys if (record := await store.load(key))]
             runs = [await host.get(record.id, owner=record.owner) for record in records]
-            await asyncio.gather(*(run.ended() for run in runs), return_exceptions=True)
+            await asyncio.gather(*(run.ended(as_viewer=False) for run in runs), return_exceptions=True)
     finally:
         await store.aclose()
 

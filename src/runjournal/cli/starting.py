@@ -13,7 +13,7 @@ from runjournal.cli.options import AgentOptions, Format, RunOptions
 from runjournal.cli.session import Session
 from runjournal.cli.terminal import complain, say
 from runjournal.cli.watching import follow
-from runjournal.errors import InvalidRequest, StoreLocked, UnknownRun
+from runjournal.errors import InvalidRequest, StoreUnreachable, UnknownRun
 from runjournal.host import Host, Run
 from runjournal.stores import store_from_url
 
@@ -72,8 +72,9 @@ async def _start(prompt: str | bytes, agent: Agent, options: Options) -> int:
             try:
                 await run.cancel(wait=False)
                 return
-            except StoreLocked as error:
+            except StoreUnreachable as error:
                 complain(f"cannot cancel yet: {error}")
+                await asyncio.sleep(1)
 
     async def work() -> int:
         run = session.run = await session.host.start(

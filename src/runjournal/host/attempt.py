@@ -8,8 +8,9 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from runjournal.errors import SandboxGone, StaleCommit, StartFailed
+from runjournal.errors import SandboxGone, SandboxUnreachable, StaleCommit, StartFailed
 from runjournal.formats.encoding import encode_batch
+from runjournal.host.adoption import DEATHS
 from runjournal.host.checkpoint import Checkpoint
 from runjournal.host.claim import Claim
 from runjournal.host.duties import Duties
@@ -39,9 +40,15 @@ class Attempt:
     async def run(self) -> None:
         claim = self.claim
         try:
-            if claim.checkpoint.ticket is None and claim.record.status != "cancelling":
-                await self._stage()
-            found = await self._see_through()
+            if claim.record.deaths > DEATHS or claim.checkpoint.stop == "deadly":
+                found = await self._put_down()
+            else:
+                if claim.checkpoint.ticket is None and claim.record.status != "cancelling":
+                    await self._stage()
+                found = await self._see_through()
+        except SandboxUnreachable:
+            await claim.vouch()
+            raise
         except StartFailed as error:
             failure = Failure("start-failed", claim.translator.reason(str(error)))
             found = Evidence(failure=failure, exit_code=error.exit_code)
@@ -52,11 +59,21 @@ class Attempt:
         batch = encode_batch(claim.record.events, events, by_host=True)
         await claim.commit(batch, outcome.status, outcome, found.patch)
 
+    async def _put_down(self) -> Evidence:
+        """Stop a run that kills its hosts, without reading a byte that it has written."""
+        claim = self.claim
+        if claim.checkpoint.ticket is not None:
+            shell = await self.sandbox.connect(claim.record.spec.place, create=False)
+            if not await wrapper.revoke(shell, claim.paths):
+                await claim.stop(shell, "deadly")
+        return Evidence(stop="deadly")
+
     async def _stage(self) -> None:
         """Write a ticket into the sandbox, then make it the run's only one by a fenced commit."""
         claim, record, context = self.claim, self.claim.record, self.claim.context
         self.on_caught_up()
-        if not context.slots.ask(record.key):
+        if not context.slots.ask(record.key, record.created_at or time.time()):
+            await claim.vouch()
             if record.status == "starting":
                 await claim.commit(status="queued")
             async with self.interrupter.allowed():

@@ -13,7 +13,7 @@ from runjournal.talk import Approval, Talk
 VERSION = 1
 
 # Why a host stops an agent.
-Stop = Literal["cancel", "timeout", "idle", "linger", "limit", "lost", "damaged", "untranslatable"]
+Stop = Literal["cancel", "timeout", "idle", "linger", "limit", "lost", "damaged", "untranslatable", "deadly"]
 
 
 class Checkpoint(Struct, omit_defaults=True):

@@ -36,6 +36,12 @@ class Claim:
         self.translator = translator_for(spec.format)(self.record.id, secrets, saved, spec.brief)
         self.conversation = self.translator if isinstance(self.translator, Conversation) else None
 
+    async def vouch(self) -> None:
+        """Say that this run has not been the death of this host."""
+        if self.record.deaths:
+            await self.context.store.vouch(self.record.key, self.record.epoch)
+            self.record.deaths = 0
+
     async def stop(self, shell: Shell, why: Stop) -> None:
         if self.checkpoint.stop != why:
             # The commit is the fence: a host that has lost the run gets no further.
@@ -53,7 +59,7 @@ class Claim:
         takes_entry: bool = False,
     ) -> None:
         record, checkpoint, state = self.record, self.checkpoint, self.translator.state
-        batches, lines = [batch] if batch and batch.count else [], []
+        batch, lines = batch if batch and batch.count else None, []
         if conversation := self.conversation:
             lines, conversation.lines = conversation.lines, []
             checkpoint.unsent = [] if outcome else checkpoint.unsent + lines
@@ -63,7 +69,7 @@ class Claim:
         checkpoint.translator = msgspec.Raw(
             self.translator.save_ended() if outcome else self.translator.save()
         )
-        began = time.perf_counter()
+        began, cancelling = time.perf_counter(), record.status == "cancelling"
         record.status = await self.context.store.commit(
             Commit(
                 key=record.key,
@@ -71,7 +77,7 @@ class Claim:
                 version=record.version,
                 status=status or record.status,
                 checkpoint=msgspec.json.encode(self.checkpoint),
-                batches=batches,
+                batch=batch,
                 session=None if state.session_lost else state.session or record.session,
                 outcome=outcome,
                 patch=patch,
@@ -80,8 +86,13 @@ class Claim:
             )
         )
         record.version += 1
+        if record.status == "cancelling" and not cancelling and record.spec.unwatched_timeout_s:
+            record.unwatched = (await self.context.store.load(record.key) or record).unwatched
         record.events = batch.end if batch else record.events
         if feed := self.context.feeds.get(record.key):
-            feed.advance(Head(record.key, record.status, record.epoch, record.events, record.inbox), batches)
+            feed.advance(
+                Head(record.key, record.status, record.epoch, record.events, record.inbox),
+                [batch] if batch else [],
+            )
         for observer in self.context.observers:
             observer.committed(record, batch.count if batch else 0, time.perf_counter() - began, outcome)

@@ -4,9 +4,10 @@ Trouble on the host's side never ends a run. The driver forgets what it knew, re
 """
 
 import asyncio
+import time
 from contextlib import suppress
 
-from runjournal.errors import SandboxError, SandboxGone, StaleCommit
+from runjournal.errors import RunJournalError, SandboxGone, StaleCommit, StoreError
 from runjournal.host.attempt import Attempt
 from runjournal.host.checkpoint import can_drive, paths_of
 from runjournal.host.claim import Claim
@@ -19,7 +20,9 @@ from runjournal.journal import wrapper
 from runjournal.records import Head, RunRecord
 from runjournal.sandboxes import Sandbox
 
-_RETRY_S = (0.05, 5.0)
+_RETRY_S = (0.05, 2.0)
+# How long a suspect run that has not been vouched for keeps a host from trying the next.
+_TRIAL_S = 10.0
 _CLEANUP_TIMEOUT_S = 60
 _CLEANUP_RETRY_S = 30
 # A host that is shutting down gives a call of one of its tools this long to finish.
@@ -50,11 +53,17 @@ class Driver:
         self._claimed = claimed
         self._brief = brief
         self._releasing = self._leaving = self._knows_of_cancel = False
+        self._began = time.monotonic()
         self._interrupter = Interrupter()
         self._duties = Duties(context, brief=brief)
         # Set once waiting longer would not make the record any truer.
         self.caught_up = asyncio.Event()
         self.task = asyncio.create_task(self._drive(), name=f"runjournal driver {record.id}")
+
+    @property
+    def on_trial(self) -> bool:
+        unproved = self.record.deaths or not self._claimed
+        return bool(unproved) and not self.record.ended and time.monotonic() - self._began < _TRIAL_S
 
     def notice(self, head: Head) -> None:
         """Tell the driver what the store says of its run."""
@@ -145,15 +154,20 @@ class Driver:
             await self._context.store.release(self.record.key, self.record.epoch)
 
 
-async def clean_up(context: Context, sandbox: Sandbox, record: RunRecord) -> None:
-    """It needs no claim: the run has ended, and deleting twice is harmless."""
+async def clean_up(context: Context, sandbox: Sandbox, record: RunRecord) -> bool:
+    """False if it stays owed. It needs no claim: the run has ended, and deleting twice is harmless."""
     assert record.ended
     try:
         await remove_files(context, sandbox, record, everything=False)
-    except (SandboxError, TimeoutError) as error:
-        await context.store.defer_cleanup(record.key, str(error) or "timed out", _CLEANUP_RETRY_S)
-    else:
-        await context.store.cleaned(record.key)
+    except StoreError:
+        raise
+    except Exception as error:
+        reason = str(error) if isinstance(error, RunJournalError) else repr(error)
+        context.report(error)
+        await context.store.defer_cleanup(record.key, reason, _CLEANUP_RETRY_S)
+        return False
+    await context.store.cleaned(record.key)
+    return True
 
 
 async def remove_files(context: Context, sandbox: Sandbox, record: RunRecord, *, everything: bool) -> None:

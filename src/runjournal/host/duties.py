@@ -53,6 +53,10 @@ class Duties:
         self.entries = 0
         self.bell = asyncio.Event()
 
+    @property
+    def occupied(self) -> bool:
+        return any(not task.done() for task in self._tasks.values())
+
     def notice(self, entries: int) -> None:
         if entries > self.entries:
             self.entries = entries

@@ -44,7 +44,11 @@ def conclude(
         # It had finished in time, and waited for a host to close its inbox.
         found.stop = "linger"
     # A cancel that comes after the agent has ended by itself changes nothing.
-    if found.stop == "cancel" or (record.status == "cancelling" and found.stop == "lost"):
+    cancelled = found.stop == "cancel" or (record.status == "cancelling" and found.stop == "lost")
+    if cancelled and record.unwatched:
+        why = f"the run was stopped after {record.spec.unwatched_timeout_s:g} s with no viewer"
+        outcome.status, outcome.error = "failed", Failure("timeout", why)
+    elif cancelled:
         outcome.status = "cancelled"
     elif error := found.failure or _failure(record, verdict, translator.owes_verdict, found):
         outcome.status, outcome.error = "failed", error
@@ -86,6 +90,9 @@ def _failure(record: RunRecord, verdict: Verdict, owes_verdict: bool, found: Evi
         case "damaged":
             cause = "the journal was deleted, cut short or overwritten (as by `>/dev/stdout`; use `>&1`)"
             return Failure("journal-damaged", cause)
+        case "deadly":
+            why = "one host after another died while it drove this run, so the run was stopped"
+            return Failure("limit-exceeded", f"{why}; it may have needed more memory than a host has")
         case "untranslatable":
             return Failure(
                 "journal-damaged", "a line could not be translated, which is a fault in runjournal"

@@ -2,15 +2,28 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
+from functools import partial
+from typing import TypeVar
 
-from runjournal.errors import EventsPruned, HostClosed, UnknownRun
+from runjournal.errors import EventsPruned, HostClosed, StoreUnreachable, UnknownRun
 from runjournal.limits import MIB
 from runjournal.records import ENDED, Batch, Head, RunRecord
 from runjournal.stores import Store
 
 _RECENT_BYTES = MIB
 _RECENT_BATCHES = 64
+
+T = TypeVar("T")
+
+
+async def patiently(read: Callable[[], Awaitable[T]]) -> T:
+    """An outage of the store pauses those who watch or wait, as it does their run."""
+    while True:
+        try:
+            return await read()
+        except StoreUnreachable:
+            await asyncio.sleep(0.25)
 
 
 class Feed:
@@ -54,7 +67,7 @@ class Feed:
             if seq >= self.head.events:
                 await self.moved()
                 continue
-            for batch in self._recall(seq) or await self._read(seq):
+            for batch in self._recall(seq) or await patiently(partial(self._read, seq)):
                 yield batch.since(seq)
                 seq = batch.end
 

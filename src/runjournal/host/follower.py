@@ -94,6 +94,8 @@ class Follower:
                 if patience and ((at_end and at_work) or time.monotonic() > patience):
                     patience = None
                     self._on_caught_up()
+                if claim.record.deaths and patience is None and not (inbox and inbox.occupied):
+                    await claim.vouch()
                 await self._take(await anext(chunks))
 
     async def _take(self, data: bytes) -> None:

@@ -15,8 +15,6 @@ from runjournal.errors import (
     HostClosed,
     InvalidRequest,
     RunConflict,
-    RunJournalError,
-    StoreUnavailable,
     ThreadBusy,
     UnknownRun,
 )
@@ -38,6 +36,7 @@ from runjournal.host.request import (
 from runjournal.host.run import Run
 from runjournal.host.scheduler import Scheduler
 from runjournal.host.slots import Slots
+from runjournal.host.sweep import Swept, prune, sweep
 from runjournal.records import RunRecord, Spec, Status
 from runjournal.sandboxes import Local
 from runjournal.stores import Store, store_from_url
@@ -48,10 +47,11 @@ _CANCEL_WAIT_S = 10
 
 
 class Stats(Struct, frozen=True, kw_only=True):
-    """The first two are of the whole store, and the rest of this host."""
+    """The first three are of the whole store, and the rest of this host."""
 
     runs: dict[Status, int]
     cleanups_owed: int
+    cleanups_failed: int
     driving: int
     viewers: int
     # For how long the run that is furthest behind has had output that is not yet committed.
@@ -194,7 +194,10 @@ class Host:
         if limit < 1 or not isinstance(before, Run | None):
             raise InvalidRequest("limit is at least 1, and before is the last Run of the previous page")
         whose = None if all_owners else owner or ""
-        await scheduler.catch_up_listing(whose, thread_id)
+        await scheduler.catch_up_all(
+            lambda record: whose in (None, record.owner) and thread_id in (None, record.thread_id),
+            thorough=False,
+        )
         records = await self._store.runs(
             whose,
             thread_id=thread_id,
@@ -208,19 +211,14 @@ class Host:
 
     async def prune(self, older_than: Duration) -> int:
         """Prune the runs of every owner that ended at least this long ago. Returns how many."""
-        scheduler, age_s = self._scheduler, seconds("older_than", older_than) or 0
-        count = after = 0
-        while records := await self._store.prunable(age_s, after):
-            for record in records:
-                try:
-                    await Run(scheduler, record).prune()
-                    count += 1
-                except StoreUnavailable:
-                    raise
-                except RunJournalError as error:
-                    scheduler.context.report(error)
-            after = records[-1].n
-        return count
+        return await prune(self._scheduler, seconds("older_than", older_than) or 0)
+
+    async def sweep(self, *, prune_older_than: Duration | None = None) -> Swept:
+        """Do once what an open host does all the time, for a cron job with `adopt=False`.
+
+        It ends the runs that have no host and are over, cancelled or unwatched, and tries all owed clean-up.
+        """
+        return await sweep(self._scheduler, seconds("prune_older_than", prune_older_than))
 
     async def ping(self) -> None:
         """Raises unless the host is open and can read its store."""
@@ -232,6 +230,7 @@ class Host:
         return Stats(
             runs={status: counts.by_status.get(status, 0) for status in get_args(Status)},
             cleanups_owed=counts.cleanups_owed,
+            cleanups_failed=counts.cleanups_failed,
             driving=len(scheduler.drivers),
             viewers=sum(feed.viewers for feed in scheduler.context.feeds.values()),
             lag_s=now - min(scheduler.context.behind_since.values(), default=now),
@@ -277,7 +276,7 @@ class Host:
             thread_id=thread_id,
             turn=previous.turn + 1 if previous else 1,
             spec=spec,
-            status="starting" if slots.ask(key) else "queued",
+            status="starting" if slots.ask(key, time.time()) else "queued",
             host=scheduler.context.host_id,
             events=1,
             session=request.session(previous),

@@ -30,6 +30,11 @@ class Inbox:
         """Whether the agent waits for a person, a rule or a host tool."""
         return bool(self.conversation.talk.asked or self.conversation.talk.called)
 
+    @property
+    def occupied(self) -> bool:
+        """Whether this host is running a tool or a rule."""
+        return self._duties.occupied
+
     async def tend(self) -> None:
         """Call between reads of the journal, with all that they gave committed."""
         claim, checkpoint, record = self._claim, self._claim.checkpoint, self._claim.record

@@ -41,6 +41,7 @@ class Settings(TypedDict, total=False):
     secrets: Variables | None
     timeout: Duration | None
     idle_timeout: Duration | None
+    unwatched_timeout: Duration | None
     title: str | None
     keep_journal: bool | None
     diff: bool | None
@@ -102,6 +103,8 @@ def checked(settings: Settings) -> Settings:
         given["tools"] = as_tools(tools)
     seconds("timeout", given.get("timeout"))
     seconds("idle_timeout", given.get("idle_timeout"))
+    if 0 < (seconds("unwatched_timeout", given.get("unwatched_timeout")) or 0) < 1:
+        raise InvalidSetting("unwatched_timeout is at least 1 second, or 0 for none")
     return given
 
 
@@ -261,6 +264,7 @@ class Request:
             timeout_s=seconds("timeout", settings.get("timeout")) or None,
             idle_timeout_s=seconds("idle_timeout", settings.get("idle_timeout", launch.idle_timeout_s))
             or None,
+            unwatched_timeout_s=seconds("unwatched_timeout", settings.get("unwatched_timeout")) or None,
             keep_journal=bool(settings.get("keep_journal")),
             diff=bool(settings.get("diff", True)),
             brief=seal(brief, secrets),

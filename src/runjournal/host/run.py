@@ -16,6 +16,7 @@ from runjournal.formats.sealing import unseal
 from runjournal.host import sending
 from runjournal.host.checkpoint import paths_of
 from runjournal.host.driver import remove_files
+from runjournal.host.feed import patiently
 from runjournal.host.request import check_id
 from runjournal.host.scheduler import Scheduler
 from runjournal.host.verify import Verified, verify
@@ -137,18 +138,18 @@ class Run:
 
     async def batches(self, after: str | None = None) -> AsyncGenerator[Batch, None]:
         """The same events as they are stored, for passing on without decoding. See `event_id_prefix`."""
-        record = await self._load()
+        record = await patiently(self._load)
         seq = self.seq_after(after)
         async with self._scheduler.watching(record) as feed, aclosing(feed.batches(seq)) as batches:
             async for batch in batches:
                 yield batch
-        await self._load()
+        await patiently(self._load)
 
     async def batches_and_waits(
         self, after: str | None, every_s: float
     ) -> AsyncGenerator[Batch | None, None]:
         """As `batches`, with None now and then while all have been given and the run is `waiting`."""
-        record = await self._load()
+        record = await patiently(self._load)
         seq = self.seq_after(after)
         async with self._scheduler.watching(record) as feed, aclosing(feed.batches(seq)) as batches:
             while seq < (head := feed.head).events or not feed.ended:
@@ -187,13 +188,15 @@ class Run:
         """Wait until the agent has been launched, or the run has ended without that."""
         return await self._wait_while("queued", "starting")
 
-    async def ended(self) -> RunInfo:
-        """Wait for the end, without reading the text or the patch."""
-        return await self._wait_while("queued", "starting", "running", "waiting", "cancelling")
+    async def ended(self, *, as_viewer: bool = True) -> RunInfo:
+        """Wait for the end, without reading the text or the patch. A viewer holds off `unwatched_timeout`."""
+        return await self._wait_while(
+            "queued", "starting", "running", "waiting", "cancelling", counts=as_viewer
+        )
 
     async def wait(self) -> Result:
         await self.ended()
-        return Result(**msgspec.structs.asdict(await self.report()), diff=await self.diff())
+        return Result(**msgspec.structs.asdict(await patiently(self.report)), diff=await patiently(self.diff))
 
     async def report(self) -> Report:
         """How it stands now, with its last assistant message."""
@@ -208,16 +211,18 @@ class Run:
 
     async def waiting(self) -> list[Approval]:
         """Wait until there are some of those, and return them. Empty once the run has ended."""
-        async with self._scheduler.watching(await self._load()) as feed:
+
+        async def read() -> list[Approval]:
+            return await sending.open_approvals(self._store, await self._load())
+
+        async with self._scheduler.watching(await patiently(self._load)) as feed:
             while not feed.ended:
                 head = feed.head
-                if head.status == "waiting" and (
-                    found := await sending.open_approvals(self._store, await self._load())
-                ):
+                if head.status == "waiting" and (found := await patiently(read)):
                     return found
                 if feed.head is head:
                     await feed.moved()
-        await self._load()
+        await patiently(self._load)
         return []
 
     async def approve(
@@ -289,8 +294,8 @@ class Run:
     async def prune(self) -> None:
         """Drop the events and journal of an ended run, and keep its result, patch and transcript."""
         record = await self._remove_files()
-        if not record.pruned:
-            await self._store.prune(record.key, msgspec.json.encode(await self._fold(Transcript(), 0)))
+        messages = [] if record.pruned else await self._fold(Transcript(), 0)
+        await self._store.prune(record.key, msgspec.json.encode(messages))
 
     async def remove(self, *, force: bool = False) -> None:
         """Remove all of an ended run.
@@ -320,11 +325,11 @@ class Run:
         named = approval.id if isinstance(approval, Approval) else None if approval is None else str(approval)
         return await sending.answer(self._scheduler, self._record, named, approved, reason, answers)
 
-    async def _wait_while(self, *statuses: Status) -> RunInfo:
-        async with self._scheduler.watching(await self._load()) as feed:
+    async def _wait_while(self, *statuses: Status, counts: bool = True) -> RunInfo:
+        async with self._scheduler.watching(await patiently(self._load), counts=counts) as feed:
             while feed.head.status in statuses:
                 await feed.moved()
-        await self._load()
+        await patiently(self._load)
         return self.info
 
     async def _fold(self, transcript: Transcript, seq: int) -> list[Message]:

@@ -14,19 +14,25 @@ from runjournal.errors import (
     StoreError,
     StoreUnavailable,
 )
+from runjournal.host.adoption import Adoption
 from runjournal.host.checkpoint import can_drive, paths_of
 from runjournal.host.context import Context
 from runjournal.host.driver import Driver
 from runjournal.host.duties import needs_other_host
 from runjournal.host.feed import Feed
 from runjournal.host.request import Private
+from runjournal.host.watching import Watching
 from runjournal.journal.probe import look
-from runjournal.records import RunRecord
+from runjournal.records import ENDED, RunRecord
 from runjournal.sandboxes import Sandbox
 
 _TICK_S = 0.05
+_CHORES_S = 0.25
 _LISTING_WAIT_S = 0.5
 _CLOSE_TIMEOUT_S = 5.0
+_LEAVE_TIMEOUT_S = 2.0
+# How many clean-ups, or runs to bring up to date, a host works on at once.
+AT_ONCE = 16
 
 
 class Scheduler:
@@ -36,19 +42,25 @@ class Scheduler:
         self.context = context
         self.drivers: dict[str, Driver] = {}
         self.is_open = False
+        self.adopts = adopt
         self._sandboxes = sandboxes
         # Those that were given for one run, so that it can be reached again after its driver has gone.
         self._lent_sandboxes: deque[Sandbox] = deque(maxlen=256)
-        self._adopts = adopt
         self._lease_s = lease_s
-        self._beyond_reach: set[str] = set()
-        self._adopted_at = 0.0
+        self._adoption = Adoption(context.host_id)
+        self._watching = Watching(context.store)
+        # Orphans that this host cannot drive, and until when it leaves each alone.
+        self._passed_over: dict[str, float] = {}
+        self._damaged: set[str] = set()
+        self._polled_at = 0.0
+        self._cleaned_to = 0
         self._tasks: list[asyncio.Task[None]] = []
 
     async def open(self) -> None:
         await self.context.store.renew(self.context.host_id, self._lease_s)
         self.is_open = True
-        self._tasks = [asyncio.create_task(self._forever(work)) for work in (self._renew, self._tend)]
+        loops = (self._renew, self._listen, self._adopt, self._watch, *[self._clean] * self.adopts)
+        self._tasks = [asyncio.create_task(self._forever(work)) for work in loops]
 
     async def close(self) -> None:
         self.is_open = False
@@ -65,7 +77,10 @@ class Scheduler:
             for task in tasks:
                 task.cancel()
             await asyncio.wait(tasks)
-            await self.context.store.leave(self.context.host_id)
+            # Where the store cannot be told, the lease runs out.
+            with suppress(StoreError, TimeoutError):
+                async with asyncio.timeout(_LEAVE_TIMEOUT_S):
+                    await self.context.store.leave(self.context.host_id)
 
     def sandbox_for(self, record: RunRecord) -> Sandbox | None:
         known = (*self._sandboxes, *self._lent_sandboxes)
@@ -83,52 +98,63 @@ class Scheduler:
     ) -> None:
         if sandbox not in self._sandboxes and sandbox not in self._lent_sandboxes:
             self._lent_sandboxes.appendleft(sandbox)
-        if record.key not in self.drivers:
+        if record.key not in self.drivers and self.is_open:
             driver = self.drivers[record.key] = Driver(self.context, sandbox, record, private, **options)
             driver.task.add_done_callback(lambda _: self.drivers.pop(record.key))
 
     async def catch_up(self, key: str) -> None:
         """Make a run's record true, where it had no host."""
-        if key not in self.drivers and key in await self.context.store.orphans():
-            await self._adopt_one(key, brief=not self._adopts)
+        await self._take_for_a_caller(key, brief=not self.adopts)
         if driver := self.drivers.get(key):
             await driver.caught_up.wait()
 
-    async def catch_up_listing(self, owner: str | None, thread_id: str | None) -> None:
-        """Make true the statuses of runs that had no host."""
+    async def catch_up_all(self, wanted: Callable[[RunRecord], bool], *, thorough: bool) -> list[str]:
+        """Make true the statuses of the wanted runs that had no host, and return their keys.
 
-        def listed(record: RunRecord) -> bool:
-            return owner in (None, record.owner) and thread_id in (None, record.thread_id)
+        Unless it is `thorough`, it does not read the backlog of an agent that is at work.
+        """
+        keys, turns = [], asyncio.Semaphore(AT_ONCE)
 
-        orphans = await self.context.store.orphans()
-        await asyncio.gather(
-            *(self._adopt_one(key, brief=not self._adopts, listed=listed) for key in orphans)
-        )
-        # A host that adopts goes on with a backlog afterwards, so its callers need not wait for one.
+        async def catch_up(key: str) -> None:
+            async with turns:
+                if (record := await self.load(key)) and wanted(record):
+                    keys.append(key)
+                    if not self.adopts and (thorough or not await self._at_work(record)):
+                        self._take(record, brief=True)
+                        if driver := self.drivers.get(key):
+                            await driver.caught_up.wait()
+
+        await asyncio.gather(*(catch_up(orphan.key) for orphan in await self.context.store.orphans()))
+        # A host that adopts takes its share anyway, and goes on with a backlog, so it need not be waited for.
         with suppress(TimeoutError):
-            async with asyncio.timeout(_LISTING_WAIT_S if self._adopts else None):
-                for driver in [driver for driver in self.drivers.values() if listed(driver.record)]:
+            async with asyncio.timeout(_LISTING_WAIT_S if self.adopts and not thorough else None):
+                while self.adopts and await self._still_orphans(keys):
+                    await asyncio.sleep(_TICK_S / 2)
+                for driver in [driver for driver in self.drivers.values() if wanted(driver.record)]:
                     await driver.caught_up.wait()
+        return keys
 
     @asynccontextmanager
-    async def watching(self, record: RunRecord) -> AsyncIterator[Feed]:
+    async def watching(self, record: RunRecord, *, counts: bool = True) -> AsyncIterator[Feed]:
+        """One that `counts` is a viewer, as far as `unwatched_timeout` goes."""
         if not self.is_open:
             raise HostClosed
-        feeds = self.context.feeds
-        feed = feeds[record.key] = feeds.get(record.key) or Feed(self.context.store, record)
+        feeds, key = self.context.feeds, record.key
+        feed = feeds[key] = feeds.get(key) or Feed(self.context.store, record)
         feed.viewers += 1
+        self._watching.count(record, counts)
         try:
-            if (
-                feed.viewers == 1
-                and record.key not in self.drivers
-                and (record.cleanup_owed or not record.ended)
-            ):
-                await self._adopt()
+            if feed.viewers == 1 and key not in self.drivers and (record.cleanup_owed or not record.ended):
+                with suppress(StoreUnavailable):
+                    await self._take_for_a_caller(key)
+                    # A hint may have come between the reading of the record and now.
+                    await self.refresh([key])
             yield feed
         finally:
+            self._watching.count(record, -counts)
             feed.viewers -= 1
             if not feed.viewers:
-                del feeds[record.key]
+                del feeds[key]
 
     async def refresh(self, keys: Iterable[str]) -> None:
         """Pass on to viewers and drivers what the store now says of these runs."""
@@ -142,78 +168,112 @@ class Scheduler:
         for key in missing & self.context.feeds.keys():
             self.context.feeds[key].close(removed=True)
 
+    async def _take_for_a_caller(self, key: str, *, brief: bool = False) -> None:
+        for orphan in [] if key in self.drivers else await self.context.store.orphans(key):
+            # A suspect waits for its trial.
+            if not (self.adopts and orphan.deaths and orphan.status not in ENDED):
+                await self._take_key(key, brief=brief)
+
+    async def _take_key(self, key: str, *, brief: bool = False) -> None:
+        if key not in self.drivers and (record := await self.load(key)):
+            self._take(record, brief=brief)
+
     async def _forever(self, work: Callable[[], Awaitable[None]]) -> None:
         while True:
             try:
                 await work()
             except Exception as error:
+                self._watching.troubled()
                 self.context.report(error)
-                await asyncio.sleep(1)
+                await asyncio.sleep(0.5)
 
     async def _renew(self) -> None:
         await asyncio.sleep(self._lease_s / 5)
         await self.context.store.renew(self.context.host_id, self._lease_s)
 
-    async def _tend(self) -> None:
-        feeds = self.context.feeds
-        if time.monotonic() - self._adopted_at >= _TICK_S:
-            self._adopted_at = time.monotonic()
+    async def _listen(self) -> None:
+        store, feeds = self.context.store, self.context.feeds
+        if time.monotonic() - self._polled_at >= store.poll_s:
+            self._polled_at = time.monotonic()
             await self.refresh(feeds.keys() | self.drivers.keys())
-            if self._adopts or feeds.keys() - self.drivers.keys():
-                await self._adopt()
         # A driver here feeds its own viewers. The other viewers need to hear of each commit, and a
         # driver that waits needs to hear of an answer.
         eager = [key for key, feed in feeds.items() if key not in self.drivers and not feed.ended]
         eager += [key for key, driver in self.drivers.items() if driver.record.status == "waiting"]
-        if eager:
-            await self.context.store.changed(_TICK_S)
-            await self.refresh(eager)
-        else:
-            await asyncio.sleep(_TICK_S)
+        changed = await store.changed(eager, max(self._polled_at + store.poll_s - time.monotonic(), 0.001))
+        await self.refresh(key for key in changed if key in feeds or key in self.drivers)
 
     async def _adopt(self) -> None:
-        orphans = await self.context.store.orphans()
-        self._beyond_reach.intersection_update(orphans)
-        for key in orphans:
-            if self._adopts or key in self.context.feeds:
-                await self._adopt_one(key)
+        context, now = self.context, time.monotonic()
+        watched = {key for key, feed in context.feeds.items() if key not in self.drivers and not feed.ended}
+        orphans = await context.store.orphans() if self.adopts or watched else []
+        self._passed_over = {o.key: self._passed_over[o.key] for o in orphans if o.key in self._passed_over}
+        free = [o for o in orphans if o.key not in self.drivers and self._passed_over.get(o.key, 0) <= now]
+        free = [
+            orphan
+            for orphan in free
+            if (self.adopts or orphan.key in watched) and orphan.key not in self._damaged
+        ]
+        on_trial = any(driver.on_trial for driver in self.drivers.values())
+        chosen = self._adoption.choose(free, room=context.slots.room, on_trial=on_trial)
+        await asyncio.gather(*(self._take_key(orphan.key) for orphan in chosen))
+        await asyncio.sleep(_TICK_S)
 
-    async def _adopt_one(
-        self, key: str, *, brief: bool = False, listed: Callable[[RunRecord], bool] | None = None
-    ) -> None:
-        """With `listed` it is for a listing, which need not read the backlog of an agent that is at work."""
-        if key in self.drivers or key in self._beyond_reach:
-            return
+    async def _watch(self) -> None:
+        await asyncio.sleep(_CHORES_S)
+        await self._watching.tell()
+        if self.adopts or any(driver.record.spec.unwatched_timeout_s for driver in self.drivers.values()):
+            await self.refresh(await self._watching.judge(self._lease_s))
+
+    async def _clean(self) -> None:
+        """It goes round a few at a time, so that no backlog, and nothing out of reach, holds up the rest."""
+        room = AT_ONCE - sum(driver.record.ended for driver in self.drivers.values())
+        due = await self.context.store.cleanups(self._cleaned_to, room) if room > 0 else []
+        for owed in due:
+            await self._take_key(owed.key)
+        if room > 0:
+            self._cleaned_to = due[-1].n if len(due) == room else 0
+        await asyncio.sleep(_TICK_S if self._cleaned_to else _CHORES_S)
+
+    async def load(self, key: str) -> RunRecord | None:
+        """None also for a damaged record, which is reported once."""
+        if key in self._damaged:
+            return None
         try:
-            record = await self.context.store.load(key)
+            return await self.context.store.load(key)
         except StoreUnavailable:
             raise
         except StoreError as error:
             # One damaged record must not keep the other runs from their host.
-            self._beyond_reach.add(key)
-            return self.context.report(error)
-        if record is None or (listed and not listed(record)):
-            return
-        sandbox = self.sandbox_for(record)
+            self._damaged.add(key)
+            self.context.report(error)
+            return None
+
+    def _take(self, record: RunRecord, *, brief: bool = False) -> None:
+        sandbox, key = self.sandbox_for(record), record.key
         if sandbox is None or not (record.ended or can_drive(record)):
-            self._beyond_reach.add(key)
             if key in self.context.feeds and not record.ended:
                 why = "a newer runjournal started it" if sandbox else "its sandbox is out of reach"
                 self.context.report(
                     NoHost(f"run {record.id!r} has no host, and this one cannot drive it: {why}")
                 )
+            if not record.ended:
+                self._passed_over[key] = time.monotonic() + 60
         elif not brief and needs_other_host(self.context, record):
-            return
-        elif not (brief and listed and await _at_work(sandbox, record)) and self.is_open:
+            self._passed_over[key] = time.monotonic() + _CHORES_S
+        else:
             self.drive(sandbox, record, brief=brief)
 
+    async def _still_orphans(self, keys: list[str]) -> bool:
+        left = set(keys) - self._passed_over.keys() - self.drivers.keys()
+        return bool(left) and any(orphan.key in left for orphan in await self.context.store.orphans())
 
-async def _at_work(sandbox: Sandbox, record: RunRecord) -> bool:
-    # A two-way agent may be waiting for a host, which only its journal tells.
-    if record.status != "running" or record.spec.brief:
-        return record.status == "queued"
-    try:
-        sighting = await look(await sandbox.connect(record.spec.place, create=False), paths_of(record))
-    except SandboxError:
-        return False
-    return sighting.wrapper == "alive" and not sighting.exited
+    async def _at_work(self, record: RunRecord) -> bool:
+        # A two-way agent may be waiting for a host, which only its journal tells.
+        if record.status != "running" or record.spec.brief or not (sandbox := self.sandbox_for(record)):
+            return record.status == "queued"
+        try:
+            sighting = await look(await sandbox.connect(record.spec.place, create=False), paths_of(record))
+        except SandboxError:
+            return False
+        return sighting.wrapper == "alive" and not sighting.exited

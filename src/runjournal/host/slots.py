@@ -1,35 +1,44 @@
-"""Keeps a host to `max_running` agents, first come first served."""
+"""Keeps a host to `max_running` agents. The run that was created first goes first, wherever that was."""
 
 import asyncio
+import heapq
+import math
 
 
 class Slots:
     def __init__(self, limit: int | None) -> None:
-        self._limit = limit
+        self._limit = limit or math.inf
         self._taken: set[str] = set()
-        self._queue: dict[str, asyncio.Event] = {}
+        self._waiting: dict[str, asyncio.Event] = {}
+        self._order: list[tuple[float, str]] = []
 
-    def ask(self, key: str) -> bool:
+    @property
+    def room(self) -> float:
+        return self._limit - len(self._taken)
+
+    def ask(self, key: str, created_at: float) -> bool:
         """Take a slot if one is free, or else a place in the queue."""
-        if self._limit is None or len(self._taken) < self._limit:
+        if self.room > 0:
             self._taken.add(key)
-        elif key not in self._taken:
-            self._queue.setdefault(key, asyncio.Event())
+        elif key not in self._taken and key not in self._waiting:
+            self._waiting[key] = asyncio.Event()
+            heapq.heappush(self._order, (created_at, key))
         return key in self._taken
 
     async def wait(self, key: str) -> None:
-        if not self.ask(key):
-            await self._queue[key].wait()
+        """Call after `ask`."""
+        if key in self._waiting:
+            await self._waiting[key].wait()
 
     def take(self, key: str) -> None:
         """Count an adopted agent that is already running, even past the limit."""
-        self._queue.pop(key, None)
+        self._waiting.pop(key, None)
         self._taken.add(key)
 
     def leave(self, key: str) -> None:
         self._taken.discard(key)
-        self._queue.pop(key, None)
-        while self._queue and self._limit and len(self._taken) < self._limit:
-            first = next(iter(self._queue))
-            self._queue[first].set()
-            self.take(first)
+        self._waiting.pop(key, None)
+        while self._order and self.room > 0:
+            if turn := self._waiting.get(first := heapq.heappop(self._order)[1]):
+                turn.set()
+                self.take(first)

@@ -24,6 +24,9 @@ class Metrics(Observer):
 
         self._runs = gauge("runs", "Runs in the store.", "status")
         self._owed = gauge("cleanups_owed", "Ended runs in the store whose clean-up is not confirmed.")
+        self._failed = gauge(
+            "cleanups_failed", "Those of them whose clean-up has failed, and will be tried again."
+        )
         self._driving = gauge("driving", "Runs that this host drives.")
         self._viewers = gauge("viewers", "Viewers on this host.")
         self._lag = gauge(
@@ -50,6 +53,7 @@ class Metrics(Observer):
         for status, count in stats.runs.items():
             self._runs.labels(status).set(count)
         self._owed.set(stats.cleanups_owed)
+        self._failed.set(stats.cleanups_failed)
         self._driving.set(stats.driving)
         self._viewers.set(stats.viewers)
         self._lag.set(stats.lag_s)

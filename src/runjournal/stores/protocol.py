@@ -3,15 +3,16 @@
 from collections.abc import Collection
 from typing import Literal, Protocol
 
-from runjournal.records import Batch, Commit, Counts, Entry, Head, RunRecord, Status
+from runjournal.records import Batch, Commit, Counts, Entry, Head, Orphan, Owed, RunRecord, Status
 
 Attachment = Literal["patch", "transcript"]
 Appended = Literal["stored", "repeated", "closed"]
 
 
 class Store(Protocol):
-    """Every method is atomic, and durable once it returns. Failures are StoreError or its subclasses.
+    """Every method but `prune` and `delete` is atomic, and each is durable once it returns.
 
+    Failures are StoreError or its subclasses. `str()` of a store names it for people, with no password.
     Safety rests on `commit` alone. Leases only say when another host may try to claim.
     """
 
@@ -22,6 +23,10 @@ class Store(Protocol):
     @property
     def url(self) -> str:
         """What `store_from_url` takes to open it again, from any folder. It may hold a password."""
+
+    @property
+    def poll_s(self) -> float:
+        """How often a host is to read the heads of all its runs, in case `changed` has missed one."""
 
     async def open(self) -> None: ...
 
@@ -73,20 +78,35 @@ class Store(Protocol):
 
     async def attachment(self, key: str, name: Attachment) -> bytes | None: ...
 
-    async def changed(self, timeout_s: float) -> None:
-        """Return when another host may have committed, or after the timeout. It is only a hint."""
+    async def changed(self, eager: Collection[str], timeout_s: float) -> Collection[str]:
+        """Wait at most this long, and return keys of runs that another host may have changed. It is a hint.
+
+        A store that cannot tell which has changed wakes only for, and returns, the `eager` ones.
+        """
 
     async def renew(self, host: str, lease_s: float) -> None:
         """Start or extend the one lease that covers all of a host's claims, by the store's clock."""
 
     async def leave(self, host: str) -> None:
-        """End a host's lease now."""
+        """Give up all of a host's claims, and end its lease."""
 
-    async def orphans(self) -> list[str]:
-        """Keys of the runs that no live host holds and that have not ended or are due a clean-up."""
+    async def orphans(self, key: str | None = None) -> list[Orphan]:
+        """The live runs that no live host holds, oldest first.
+
+        With `key` it is that run alone, and also if it is due a clean-up.
+        """
+
+    async def cleanups(self, after: int = 0, limit: int = 100, *, due: bool = True) -> list[Owed]:
+        """Runs that are owed a clean-up, by `n` from `after`. `due`: not put off, and with no live host."""
 
     async def claim(self, key: str, host: str) -> RunRecord | None:
-        """Take a run and raise its epoch. None, with no change, if it has ended or has a live host."""
+        """Take a run and raise its epoch. None, with no change, if it has ended or has another live host.
+
+        To take it from a host that did not give it up raises its `deaths`.
+        """
+
+    async def vouch(self, key: str, epoch: int) -> None:
+        """Set `deaths` back to 0, if the claim is current."""
 
     async def release(self, key: str, epoch: int) -> None:
         """Give up a claim, if it is still current."""
@@ -100,6 +120,12 @@ class Store(Protocol):
     async def request_cancel(self, key: str) -> None:
         """Mark a run `cancelling`, unless it has ended."""
 
+    async def watch(self, keys: Collection[str]) -> None:
+        """Record that these runs have a viewer now. So does `append`."""
+
+    async def cancel_unwatched(self) -> list[str]:
+        """Mark `cancelling` and `unwatched` each run past its `unwatched_timeout_s` that is not `waiting`."""
+
     async def cleaned(self, key: str) -> None: ...
 
     async def defer_cleanup(self, key: str, reason: str, delay_s: float) -> None: ...
@@ -111,7 +137,7 @@ class Store(Protocol):
         """Runs that ended at least `age_s` ago and still have their events, by `n` from `after`."""
 
     async def prune(self, key: str, transcript: bytes) -> None:
-        """Put the transcript of an ended run in place of its events. Repeatable."""
+        """Put the transcript of an ended run in place of its events, a bounded step at a time. Repeatable."""
 
     async def delete(self, key: str) -> None:
         """Remove all of an ended run."""

@@ -14,11 +14,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-import msgspec
-
 from runjournal.errors import RunJournalError, StoreError, StoreLocked, StoreUnavailable
 from runjournal.home import home_path, make_private_folder
-from runjournal.stores.sqlite_schema import APPLICATION_ID, MIGRATIONS
+from runjournal.stores.schema import MIGRATIONS, too_new
+
+APPLICATION_ID = 0x726A6E6C  # "rjnl"
 
 T = TypeVar("T")
 Work = Callable[[sqlite3.Connection], T]
@@ -167,17 +167,14 @@ class Database:
         if application != APPLICATION_ID and tables:
             raise StoreError(f"{self._path} is another program's database, not a runjournal store")
         if version > len(MIGRATIONS):
-            raise StoreError(
-                f"the store {self._path} has schema version {version}, newer than the {len(MIGRATIONS)}"
-                " that this runjournal knows; upgrade runjournal"
-            )
+            raise StoreError(too_new(self._path, version))
         return int(version)
 
     def _migrate(self, db: sqlite3.Connection) -> None:
         # Read again under the lock: another process may have migrated first.
         for migration in MIGRATIONS[self._version(db) :]:
             for statement in migration:
-                db.execute(statement)
+                db.execute(statement.replace("SERIAL", "INTEGER PRIMARY KEY AUTOINCREMENT"))
         db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
         db.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
 
@@ -193,8 +190,6 @@ class Database:
             yield
         except OSError as error:
             raise StoreUnavailable(f"cannot write to {store}: {error.strerror}") from error
-        except msgspec.DecodeError as error:
-            raise self.damaged(error) from error
         except sqlite3.ProgrammingError:
             # The caller's mistake, and no fault of the file.
             raise

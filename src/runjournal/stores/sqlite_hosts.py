@@ -41,9 +41,7 @@ class Hosts:
                 os.unlink(self._folder / host)
             os.close(self._held.pop(host))
 
-    def alive(self, host: str | None) -> bool:
-        if host is None:
-            return False
+    def alive(self, host: str) -> bool:
         try:
             fd = os.open(self._folder / host, os.O_RDONLY)
         except FileNotFoundError:
