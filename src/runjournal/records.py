@@ -63,6 +63,8 @@ class Spec(Struct, frozen=True, kw_only=True):
     diff: bool = True
     # Only a two-way agent has one.
     brief: Brief | None = None
+    # One for each secret. See `sealing.trace`.
+    traces: list[int | None] = []
     # The name of the rule that sees its approvals before a person does.
     rule: str | None = None
 

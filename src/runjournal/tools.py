@@ -1,9 +1,13 @@
 """Python functions that an agent can call, and rules that answer its approvals."""
 
 import asyncio
+import contextvars
 import inspect
+import os
 import re
+import sys
 from collections.abc import Awaitable, Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, get_type_hints
 
 import msgspec
@@ -86,15 +90,30 @@ def as_tools(functions: Iterable[Callable[..., Any]]) -> list[Tool]:
 
 def name_of(rule: Rule | None) -> str | None:
     """Hosts that share a store apply a rule only to the runs that were started under it."""
-    return rule and str(getattr(rule, "__qualname__", type(rule).__qualname__))
+    if rule is None:
+        return None
+    function: Any = getattr(rule, "func", rule)
+    function = function if hasattr(function, "__qualname__") else type(function)
+    module, name = function.__module__, function.__qualname__
+    if module == "__main__":
+        module = os.path.basename(getattr(sys.modules[module], "__file__", module))
+    return f"{module}:{name}:{function.__code__.co_firstlineno}" if "<lambda>" in name else f"{module}:{name}"
 
 
 async def invoke(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """A plain function gets a thread, since the loop must go on renewing the lease."""
-    if inspect.iscoroutinefunction(function):
-        return await function(*args, **kwargs)
-    result = await asyncio.to_thread(function, *args, **kwargs)
-    return await result if inspect.isawaitable(result) else result
+    """A plain function gets a thread of its own: it must hold up neither the loop nor another run's call."""
+    try:
+        if inspect.iscoroutinefunction(function):
+            return await function(*args, **kwargs)
+        thread = ThreadPoolExecutor(1)
+        call = thread.submit(contextvars.copy_context().run, function, *args, **kwargs)
+        thread.shutdown(wait=False)
+        result = await asyncio.wrap_future(call)
+        return await result if inspect.isawaitable(result) else result
+    except (SystemExit, asyncio.CancelledError) as error:
+        if (task := asyncio.current_task()) and task.cancelling():
+            raise
+        raise RuntimeError(f"the function raised {type(error).__name__}") from error
 
 
 def _parameters(function: Callable[..., Any]) -> tuple[list[str], type[msgspec.Struct]]:

@@ -1,6 +1,7 @@
 """Approvals, questions and rules, with a scripted two-way agent."""
 
 import asyncio
+from functools import partial
 
 import pytest
 
@@ -8,6 +9,7 @@ from runjournal import Approval, Host
 from runjournal.errors import ApprovalSettled, InvalidRequest, TooLarge, UnknownApproval
 from runjournal.sandboxes import Local
 from runjournal.talk import Option, Question
+from runjournal.tools import name_of
 from tests.support.agui import customs
 from tests.support.hosting import events_of, sh
 from tests.support.processes import Gate, eventually, journal_files, processes_of
@@ -214,3 +216,29 @@ async def test_the_next_host_applies_a_rule_only_to_the_runs_that_were_started_u
         assert (await (await second.get("ruled")).ended()).status == "completed"
         assert len(await (await second.get("other")).waiting()) == 1
     assert tools_run() == ["ruled"]
+
+
+async def test_one_runs_approval_does_not_answer_anothers():
+    async with Host(agent=puppet()) as host:
+        harmless, harmful = await host.start("ask list"), await host.start("ask wipe")
+        [approval], _ = await harmless.waiting(), await harmful.waiting()
+        with pytest.raises(InvalidRequest, match="another run's"):
+            await harmful.approve(approval)
+
+
+def test_rules_with_no_name_of_their_own_are_told_apart():
+    rules = [
+        lambda *_: True,
+        lambda *_: False,
+        partial(several),
+        partial(resolutions),
+    ]
+    assert len(set(map(name_of, rules))) == 4
+
+
+async def test_a_person_is_asked_too_when_a_rule_takes_long(monkeypatch):
+    monkeypatch.setattr("runjournal.host.duties.RULE_S", 0.1)
+    async with Host(agent=puppet(), on_approval=lambda *_: asyncio.sleep(600)) as host:
+        run = await host.start("ask build")
+        await run.approve(*await run.waiting())
+        assert (await run.ended()).status == "completed"

@@ -1,14 +1,15 @@
 """Messages to a working agent, and the ends of a conversation."""
 
 import asyncio
+from contextlib import aclosing
 from pathlib import Path
 
 import pytest
 
 from runjournal import Host
 from runjournal.agents import Acp
-from runjournal.errors import InvalidRequest, NotListening, TooLarge
-from runjournal.host import follower
+from runjournal.errors import InvalidRequest, NotListening, SandboxUnreachable, StoreUnreachable, TooLarge
+from runjournal.host import follower, inbox
 from runjournal.limits import PROMPT_BYTES
 from runjournal.stores import SQLiteStore
 from tests.support.hosting import events_of, sh
@@ -143,3 +144,58 @@ async def test_a_turn_that_ended_in_time_is_not_a_timeout_for_lack_of_a_host(hom
     async with Host() as second:
         result = await (await second.get("r")).wait()
     assert (result.status, result.text) == ("completed", "done")
+
+
+async def test_a_text_that_only_begins_like_a_secret_arrives_whole():
+    prompt = "say https://api.example.com/docs"
+    async with Host(
+        agent=puppet(), secrets={"HOOK": "https://api.example.com/hook/1", "KEY": f"{Path.cwd()}/k"}
+    ) as host:
+        await (await host.start(prompt)).ended()
+    assert (prompts(), stdin_read()[1]["params"]["cwd"]) == ([prompt], str(Path.cwd()))
+
+
+async def test_a_host_that_cannot_look_up_a_secret_refuses_only_a_text_that_may_hold_it():
+    secret = "sk-0123456789abcdefghijklmn"
+    async with Host(agent=puppet(), max_running=1) as full, Host(adopt=False) as other:
+        await full.start("gate gate")
+        for name, value in (("long", secret), ("short", "hunter2")):
+            await full.start("hello", run_id=name, secrets={"KEY": value})
+        for name, text in (("long", f"use {secret}."), ("short", "anything")):
+            with pytest.raises(SandboxUnreachable, match="may hold a secret"):
+                await (await other.get(name)).send(text)
+        await (run := await other.get("long")).send("an ordinary message, longer than a secret")
+        Gate().open()
+        assert (await run.wait()).text == "an ordinary message, longer than a secret"
+
+
+async def test_a_cancel_ends_a_run_whose_inbox_cannot_be_written(monkeypatch, home):
+    async def full(*_):
+        raise SandboxUnreachable("no space left")
+
+    async with Host(agent=puppet(), on_trouble=lambda _: None) as host:
+        run = await host.start("ask build")
+        await run.waiting()
+        monkeypatch.setattr(inbox, "deliver", full)
+        await run.approve()
+        assert (await run.cancel()).status == "cancelled"
+    assert processes_of(home) == []
+
+
+async def test_a_cancel_whose_request_to_stop_lost_its_reply_still_ends_the_run():
+    class Lossy(SQLiteStore):
+        async def append(self, key, data, name):
+            await super().append(key, data, name)
+            # The turn ends, which would close the inbox, with this entry never taken.
+            Gate().open()
+            await eventually(
+                lambda: any(b"end_turn" in path.read_bytes() for path in Path("..").glob("**/*.ndjson"))
+            )
+            raise StoreUnreachable("no reply")
+
+    async with aclosing(Lossy(None)) as store:
+        await store.open()
+        async with Host(agent=puppet(), store=store, on_trouble=lambda _: None) as host:
+            run = await host.start("gate gate")
+            await eventually(Gate().reached)
+            assert (await run.cancel()).status == "cancelled"

@@ -3,6 +3,7 @@
 import asyncio
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -11,7 +12,7 @@ from runjournal.agents import Gemini
 from runjournal.errors import InvalidSetting
 from runjournal.host import driver, duties
 from tests.support.hosting import sh
-from tests.support.processes import Gate, eventually
+from tests.support.processes import Gate, eventually, processes_of
 from tests.support.puppets import puppet
 
 pytestmark = pytest.mark.anyio
@@ -160,3 +161,37 @@ async def test_an_agent_that_cannot_carry_tools_refuses_at_the_start():
             await host.start("hello", tools=[Tool(move, name="other")])
         assert await host.runs() == []
         assert (await (await host.start(agent=sh("true"), tools=[])).ended()).status == "completed"
+
+
+@pytest.mark.parametrize("tools", [[], ["charge"]], ids=["lacking it", "with it"])
+@pytest.mark.parametrize("fate", ["cancelled", "failed"])
+async def test_no_call_is_begun_for_a_run_that_is_cancelled_or_whose_agent_is_dead(home, tools, fate):
+    calls = []
+
+    def charge() -> None:
+        calls.append(1)
+
+    async with Host(agent=puppet(), tools=[charge], adopt=False) as first:
+        run = await first.start("gate gate\ncall charge", run_id="r")
+        await eventually(Gate().reached)
+    Gate().open()
+    await eventually(lambda: b"sdk_call" in Path(run.journal().journal).read_bytes())
+    if fate == "failed":
+        next(p for p in processes_of(home) if p.cmdline()[-1].endswith("puppet.py")).kill()
+        await eventually(lambda: not processes_of(home))
+    async with Host(tools=[charge] * len(tools), adopt=False) as second:
+        run = await second.get("r")
+        assert (await (run.cancel() if fate == "cancelled" else run.ended())).status == fate
+    assert calls == []
+
+
+async def test_a_tool_that_exits_or_awaits_what_was_cancelled_has_failed():
+    async def cancelled() -> None:
+        raise asyncio.CancelledError
+
+    def exits() -> None:
+        raise SystemExit
+
+    async with Host(agent=puppet(), tools=[cancelled, exits], on_trouble=lambda _: None) as host:
+        run = await host.start("call cancelled\ncall exits")
+        assert await results(run) == [("The tool failed with RuntimeError.", True)] * 2

@@ -13,6 +13,7 @@ from runjournal.cli.terminal import say, say_json, write
 from runjournal.errors import RunJournalError
 from runjournal.formats.encoding import decode_batch, envelope
 from runjournal.host import Run
+from runjournal.host.feed import patiently
 from runjournal.records import Batch
 
 _STATUS_INTERVAL_S = 0.125
@@ -102,7 +103,7 @@ async def _print_for_people(session: Session, run: Run, after: str | None) -> No
 
     async def ask() -> None:
         with suppress(OSError, RunJournalError):
-            await Asker(session, run, renderer, caught_up).serve()
+            await patiently(Asker(session, run, renderer, caught_up).serve)
 
     def clear_status() -> None:
         renderer.note("")

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar, cast
 
 from msgspec import Struct
@@ -49,13 +49,17 @@ class Masker:
         """Mask the next delta. Returns what is safe to show, and what to pass in with the next."""
         if held is None and not self._suspect.search(text):
             return text, None
-        return self._scan(self._recall(held) + text, more=True)
+        return self._scan(self.recall(held) + text, more=True)
 
     def flush(self, held: Held | None) -> str:
-        return self.text(self._recall(held))
+        return self.text(self.recall(held))
 
     def text(self, text: str) -> str:
         return self._scan(text, more=False)[0] if self.active else text
+
+    def replace(self, text: str, stand_in: Callable[[Held], str]) -> str:
+        """As `text`, with something else than the mask. `recall` undoes it."""
+        return self._scan(text, more=False, stand_in=stand_in)[0] if self.active else text
 
     def tail(self, text: str) -> str:
         """Mask a text whose beginning was cut off, perhaps in the middle of a secret."""
@@ -89,27 +93,30 @@ class Masker:
             masked = MASK
         return cast(T, masked)
 
-    def _recall(self, held: Held | None) -> str:
+    def recall(self, held: Held | None) -> str:
         # The secrets are unknown where the sandbox is gone. What was held is then dropped.
         return self._forms[held[0]][: held[1]] if held and held[0] < len(self._forms) else ""
 
-    def _scan(self, text: str, *, more: bool) -> tuple[str, Held | None]:
+    def _scan(
+        self, text: str, *, more: bool, stand_in: Callable[[Held], str] | None = None
+    ) -> tuple[str, Held | None]:
         parts: list[str] = []
         done = at = 0
         while match := self._suspect.search(text, at):
             start = match.start()
             left = len(text) - start
             at = start + 1
-            longest = 0
+            longest, which = 0, 0
             for index, form in enumerate(self._forms):
                 shared = _shared_length(text, start, form)
                 if more and shared == left < len(form):
                     return "".join(parts) + text[done:start], (index, left)
                 if shared >= min(len(form), _TELLING_CHARS):
                     # A line's end stays, where only that line of a secret shows.
-                    longest = max(longest, shared if shared == len(form) else len(form[:shared].rstrip()))
+                    length = shared if shared == len(form) else len(form[:shared].rstrip())
+                    longest, which = max((longest, which), (length, index))
             if longest:
-                parts += text[done:start], MASK
+                parts += text[done:start], stand_in((which, longest)) if stand_in else MASK
                 done = at = start + longest
         return "".join(parts) + text[done:], None
 

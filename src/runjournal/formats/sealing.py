@@ -4,7 +4,8 @@ Masking would do for the store, but the agent must get the text as it was writte
 """
 
 import re
-from collections.abc import Mapping, Sequence
+import zlib
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 import msgspec
@@ -15,28 +16,49 @@ from runjournal.limits import JSON_DEPTH
 
 # A noncharacter. Where a text has one of its own, that becomes the empty reference, so none can be forged.
 _MARK = "\ufdd0"
-_SECRET = re.compile(_MARK + r"(?:s(\d{1,9}))?;")
+_SECRET = re.compile(_MARK + r"(?:s(\d{1,9}),(\d{1,9}))?;")
 _TEXT = re.compile(_MARK + r"t(\d{1,9});")
+_TRACED_BYTES = 20
 
 T = TypeVar("T")
 
 
 def seal(value: T, secrets: Sequence[str]) -> T:
-    """A copy of JSON data or a struct in which each secret is its number. Pieces of one are masked."""
-    names = {secret: f"{_MARK}s{number};" for number, secret in enumerate(secrets) if secret}
-    names[_MARK] = f"{_MARK};"
-    whole = re.compile(f"({'|'.join(map(re.escape, sorted(names, key=len, reverse=True)))})")
+    """A copy of JSON data or a struct, with a reference in place of all that would be masked."""
     masker = Masker(secrets)
 
     def text(given: str) -> str:
-        return "".join(names[p] if i % 2 else masker.text(p) for i, p in enumerate(whole.split(given)))
+        parts = (
+            masker.replace(part, lambda held: f"{_MARK}s{held[0]},{held[1]};") for part in given.split(_MARK)
+        )
+        return f"{_MARK};".join(parts)
 
     return cast(T, _map(value, text, 0))
 
 
 def unseal(value: T, secrets: Sequence[str] = ()) -> T:
-    """A secret that is not given shows as the mask."""
-    return cast(T, _map(value, lambda text: _SECRET.sub(lambda found: _secret(found, secrets), text), 0))
+    """With no secrets, each shows as the mask."""
+    masker = Masker(secrets)
+    return cast(T, _map(value, lambda text: _SECRET.sub(lambda found: _secret(found, masker), text), 0))
+
+
+def trace(secret: str, salt: str) -> int | None:
+    """A few bits by which a host that lacks a secret can tell that a text does not hold it.
+
+    None for a short secret, which they would help to guess.
+    """
+    data = secret.strip().encode()
+    return _bits(data[-_TRACED_BYTES:], zlib.crc32(salt.encode())) if len(data) >= _TRACED_BYTES else None
+
+
+def may_hold(text: str, traces: Collection[int | None], salt: str) -> bool:
+    data, start = text.encode(), zlib.crc32(salt.encode())
+    windows = (data[at : at + _TRACED_BYTES] for at in range(len(data) - _TRACED_BYTES + 1))
+    return bool(text and traces) and (None in traces or any(_bits(each, start) in traces for each in windows))
+
+
+def _bits(data: bytes, start: int) -> int:
+    return zlib.crc32(data, start) >> 8
 
 
 def quote(entry: int) -> str:
@@ -51,15 +73,14 @@ def quoted(line: str) -> list[int]:
 def expand(line: str, texts: Mapping[int, str], secrets: Sequence[str]) -> str:
     """A line of JSON as the agent gets it."""
     line = _TEXT.sub(lambda found: _escaped(texts.get(int(found[1]), "")), line)
-    line = _SECRET.sub(lambda found: _escaped(_secret(found, secrets)), line)
+    masker = Masker(secrets)
+    line = _SECRET.sub(lambda found: _escaped(_secret(found, masker)), line)
     # Some agents split their input at these too.
     return line.replace("\u2028", r"\u2028").replace("\u2029", r"\u2029").replace("\x85", r"\u0085")
 
 
-def _secret(found: re.Match[str], secrets: Sequence[str]) -> str:
-    if found[1] is None:
-        return _MARK
-    return secrets[int(found[1])] if int(found[1]) < len(secrets) else MASK
+def _secret(found: re.Match[str], masker: Masker) -> str:
+    return _MARK if found[1] is None else masker.recall((int(found[1]), int(found[2]))) or MASK
 
 
 def _escaped(text: str) -> str:

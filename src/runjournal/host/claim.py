@@ -46,7 +46,8 @@ class Claim:
         if self.checkpoint.stop != why:
             # The commit is the fence: a host that has lost the run gets no further.
             self.checkpoint.stop = why
-            await self.commit()
+            # A lingering agent's run completes, so a message must not slip in unread.
+            await self.commit(closes_inbox=why == "linger" and self.conversation is not None)
         await wrapper.stop(shell, self.paths)
 
     async def commit(
@@ -57,12 +58,15 @@ class Claim:
         patch: bytes | None = None,
         *,
         takes_entry: bool = False,
+        closes_inbox: bool = False,
     ) -> None:
         record, checkpoint, state = self.record, self.checkpoint, self.translator.state
         batch, lines = batch if batch and batch.count else None, []
         if conversation := self.conversation:
             lines, conversation.lines = conversation.lines, []
             checkpoint.unsent = [] if outcome else checkpoint.unsent + lines
+            # Once the agent is being stopped no entry is taken, so none may hold up a commit.
+            closes_inbox |= END in lines and not (outcome or checkpoint.stop or record.status == "cancelling")
             checkpoint.referred = [key for key in checkpoint.referred if key in conversation.talk.asked]
             if status is None and record.status in ("running", "waiting"):
                 status = "waiting" if checkpoint.waiting_for(record.spec, conversation.talk) else "running"
@@ -82,7 +86,7 @@ class Claim:
                 outcome=outcome,
                 patch=patch,
                 takes=(checkpoint.taken - 1, checkpoint.offset) if takes_entry else None,
-                closes_inbox_at=checkpoint.taken if END in lines and not outcome else None,
+                closes_inbox_at=checkpoint.taken if closes_inbox else None,
             )
         )
         record.version += 1

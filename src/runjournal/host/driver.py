@@ -89,6 +89,7 @@ class Driver:
                 try:
                     return await (self._release() if self._releasing else self._try(reload=reload))
                 except (_CaughtUp, NeedsOtherHost):
+                    await self._duties.close(_CALL_GRACE_S)
                     self._releasing = True
                 except (Interrupted, StaleCommit):
                     pass

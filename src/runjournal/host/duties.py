@@ -17,11 +17,13 @@ from runjournal.host.claim import Claim
 from runjournal.host.context import Context
 from runjournal.host.sending import checked_answer, entry_name
 from runjournal.records import RunRecord
-from runjournal.talk import Answer, Approval, Call, Caller, Returned
+from runjournal.talk import Answer, Approval, Call, Caller, Input, Returned
 from runjournal.tools import Rule, ToolError, invoke
 
 # How long a call waits for a host that has its tool, as through a deploy.
 TOOL_WAIT_S = 600.0
+# After this long a person is asked too, while the rule goes on.
+RULE_S = 60.0
 
 _UNKNOWN = (
     "The host that was running this call went away, so its outcome is unknown:"
@@ -49,6 +51,7 @@ class Duties:
         self._context = context
         self._brief = brief
         self._tasks: dict[str, asyncio.Task[None]] = {}
+        self._begun_at: dict[str, float] = {}
         # How many entries the inbox is known to have. The bell rings when there is something to tend.
         self.entries = 0
         self.bell = asyncio.Event()
@@ -62,6 +65,11 @@ class Duties:
             self.entries = entries
             self.bell.set()
 
+    async def append(self, key: str, given: Input, name: str) -> None:
+        await self._context.store.append(key, msgspec.json.encode(given), name)
+        for head in await self._context.store.heads([key]):
+            self.notice(head.inbox)
+
     async def tend(self, claim: Claim) -> None:
         assert claim.conversation
         talk, checkpoint = claim.conversation.talk, claim.checkpoint
@@ -71,9 +79,9 @@ class Duties:
         for name in self._tasks.keys() - open_names:
             task = self._tasks[name]
             if task.done() or not task.cancel():
-                del self._tasks[name]
+                del self._tasks[name], self._begun_at[name]
         checkpoint.begun = {key: epoch for key, epoch in checkpoint.begun.items() if key in talk.called}
-        if not self._brief and not checkpoint.stop:
+        if not self._brief:
             await self._tend_rules(claim)
             await self._tend_calls(claim)
 
@@ -98,7 +106,11 @@ class Duties:
                 self._begin(
                     f"rule {key}", claim, self._consult(rule, asked.approval, _caller(claim, "a", key))
                 )
-            elif task is None or (task.done() and checkpoint.taken >= self.entries):
+            elif (
+                task is None
+                or (task.done() and checkpoint.taken >= self.entries)
+                or time.monotonic() - self._begun_at[f"rule {key}"] > RULE_S
+            ):
                 checkpoint.referred.append(key)
                 await claim.commit()
 
@@ -126,6 +138,8 @@ class Duties:
                 # Committed first, so that the next host knows that the call may have been made.
                 checkpoint.begun[key] = epoch
                 await claim.commit()
+                if claim.record.status == "cancelling":
+                    return
                 secrets = claim.conversation.stream.masker.secrets
                 work = self._call(key, unseal(call, secrets), _caller(claim, "c", key))
             self._begin(f"call {key}", claim, work)
@@ -152,25 +166,23 @@ class Duties:
             return Returned(key, await self._context.tools[call.tool].run(call.arguments, caller))
         except ToolError as error:
             return Returned(key, str(error).encode(errors="replace").decode(), failed=True)
-        except (Exception, SystemExit) as error:
-            self._context.report(error if isinstance(error, Exception) else RuntimeError(repr(error)))
+        except Exception as error:
+            self._context.report(error)
             return Returned(key, f"The tool failed with {type(error).__name__}.", failed=True)
 
     def _begin(self, name: str, claim: Claim, work: Coroutine[Any, Any, Answer | Returned | None]) -> None:
         secrets = claim.translator.stream.masker.secrets
+        self._begun_at[name] = time.monotonic()
         self._tasks[name] = asyncio.create_task(self._store(claim.record.key, work, secrets))
         self._tasks[name].add_done_callback(lambda _: self.bell.set())
         # A task that is cancelled before its first step never awaits it.
         self._tasks[name].add_done_callback(lambda _: work.close())
 
     async def _store(self, key: str, work: Awaitable[Answer | Returned | None], secrets: list[str]) -> None:
-        store, given = self._context.store, await work
+        given = await work
         while given:
             try:
-                await store.append(key, msgspec.json.encode(seal(given, secrets)), entry_name(given))
-                for head in await store.heads([key]):
-                    self.notice(head.inbox)
-                return
+                return await self.append(key, seal(given, secrets), entry_name(given))
             except StoreError as error:
                 self._context.report(error)
                 await asyncio.sleep(1)

@@ -4,10 +4,10 @@ import asyncio
 import time
 import zlib
 from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 
 from runjournal import limits
-from runjournal.errors import JournalDamaged
+from runjournal.errors import JournalDamaged, SandboxUnreachable
 from runjournal.formats.encoding import encode_batch
 from runjournal.host.claim import Claim
 from runjournal.host.inbox import Inbox
@@ -41,8 +41,8 @@ class Follower:
         self._inbox = inbox
         self._on_caught_up = on_caught_up
         self._splitter = LineSplitter(claim.paths.nonce, claim.checkpoint.offset)
-        self._timers = Timers(claim.record.spec, claim.checkpoint, claim.translator.linger_s)
-        self._timers.read(0, claim.translator.final_verdict, excused=self._excused)
+        self._timers = Timers(claim.record.spec, claim.checkpoint)
+        self._timers.read(0, claim.translator, excused=self._excused)
 
     async def run(self, sighting: Sighting | None) -> None:
         """Returns when nothing more will be read. With no `sighting` it first looks at the wrapper."""
@@ -74,12 +74,16 @@ class Follower:
                 "damaged",
                 "untranslatable",
             ):
-                if inbox and not checkpoint.stop:
-                    await inbox.tend()
                 if sighting is None or timers.should_look() or splitter.position > limits.JOURNAL_BYTES:
                     sighting = await self._supervise(chunks)
                     continue
                 at_end = splitter.position >= sighting.journal_bytes
+                if inbox and not checkpoint.stop and claim.record.status != "cancelling":
+                    await inbox.take()
+                    if sighting.wrapper != "gone" and not sighting.exited:
+                        await inbox.deliver()
+                        # The rest of a backlog may withdraw a call.
+                        await (inbox.tend_duties() if at_end else asyncio.sleep(0))
                 if at_end and sighting.wrapper == "gone":
                     if checkpoint.stop:
                         # The last, unfinished line goes out with the ending.
@@ -105,6 +109,7 @@ class Follower:
         if data and not self._splitter.position and not checkpoint.opening[1]:
             checkpoint.opening = self._checksum(data[:_OPENING_BYTES])
         for block in self._splitter.feed(data):
+            was_pending = self._excused
             try:
                 long = block.end - block.start > _LONG_BLOCK_BYTES
                 batch = await asyncio.to_thread(self._translate, block) if long else self._translate(block)
@@ -116,9 +121,14 @@ class Follower:
                 return await self._give_up()
             checkpoint.offset, checkpoint.exit_code, checkpoint.quiet_s = block.end, block.exit_code, 0
             # Lines that give nothing can be read again.
-            gave = batch.count or (self._inbox and (self._inbox.conversation.lines or self._inbox.pending))
+            gave = (
+                batch.count
+                or was_pending
+                or self._excused
+                or (self._inbox and self._inbox.conversation.lines)
+            )
             await (claim.commit(batch) if gave else asyncio.sleep(0))
-        self._timers.read(len(data), claim.translator.final_verdict, excused=self._excused)
+        self._timers.read(len(data), claim.translator, excused=self._excused)
         if not self._timers.behind:
             claim.context.behind_since.pop(claim.record.key, None)
         if not data and self._timers.unsaved:
@@ -151,7 +161,9 @@ class Follower:
             expired = self._timers.expired(caught_up=position == sighting.journal_bytes)
             if why := ("cancel" if claim.record.status == "cancelling" else expired):
                 if why == "cancel" and self._inbox:
-                    await self._halt(self._inbox, chunks)
+                    # An agent that cannot be asked is stopped all the same.
+                    with suppress(SandboxUnreachable):
+                        await self._halt(self._inbox, chunks)
                 await claim.stop(self._shell, claim.checkpoint.stop or why)
                 return None
         return sighting
@@ -170,7 +182,7 @@ class Follower:
             await self._take(await anext(chunks))
             if checkpoint.stop != "cancel":
                 return
-            await inbox.tend()
+            await inbox.deliver()
 
     async def _check_opening(self) -> None:
         """On Linux `>/dev/stdout` empties the journal, which may then grow past the offset unnoticed."""

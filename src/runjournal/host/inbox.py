@@ -4,8 +4,6 @@ import asyncio
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
-import msgspec
-
 from runjournal.errors import StaleCommit
 from runjournal.formats.conversation import END
 from runjournal.formats.encoding import encode_batch
@@ -35,7 +33,7 @@ class Inbox:
         """Whether this host is running a tool or a rule."""
         return self._duties.occupied
 
-    async def tend(self) -> None:
+    async def take(self) -> None:
         """Call between reads of the journal, with all that they gave committed."""
         claim, checkpoint, record = self._claim, self._claim.checkpoint, self._claim.record
         while checkpoint.taken < self._duties.entries:
@@ -44,19 +42,23 @@ class Inbox:
             self.conversation.receive(checkpoint.taken, decode_input(checkpoint.taken, entry.data))
             checkpoint.taken += 1
             await claim.commit(encode_batch(record.events, self.conversation.take()), takes_entry=True)
+
+    async def deliver(self) -> None:
+        claim, checkpoint = self._claim, self._claim.checkpoint
         while checkpoint.unsent:
             await deliver(self._shell, claim.paths, checkpoint.sent, await self._expand(checkpoint.unsent[0]))
             # The next commit saves this. Until then another host would deliver it again, to no effect.
             checkpoint.sent, checkpoint.unsent = checkpoint.sent + 1, checkpoint.unsent[1:]
-        await self._duties.tend(claim)
+
+    async def tend_duties(self) -> None:
+        await self._duties.tend(self._claim)
 
     async def halt(self) -> None:
         """Ask the agent to stop. It is an entry like any other, so that a replay knows its place."""
-        store, key = self._claim.context.store, self._claim.record.key
-        await store.append(key, msgspec.json.encode(Halt()), "halt")
-        for head in await store.heads([key]):
-            self._duties.notice(head.inbox)
-        await self.tend()
+        await self._duties.close()
+        await self._duties.append(self._claim.record.key, Halt(), "halt")
+        await self.take()
+        await self.deliver()
 
     async def between(self, chunks: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:
         """The same chunks, and an empty one whenever there is something to tend."""

@@ -18,7 +18,7 @@ from runjournal.agents import Agent, Launch, Turn
 from runjournal.errors import InvalidRequest, InvalidSetting, StartFailed, TooLarge
 from runjournal.formats import FORMATS, PROTOCOLS
 from runjournal.formats.masking import Masker
-from runjournal.formats.sealing import seal, unseal
+from runjournal.formats.sealing import seal, trace, unseal
 from runjournal.records import RunRecord, SecretSource, Spec
 from runjournal.sandboxes import Sandbox, Workspace
 from runjournal.tools import as_tools
@@ -268,12 +268,13 @@ class Request:
             keep_journal=bool(settings.get("keep_journal")),
             diff=bool(settings.get("diff", True)),
             brief=seal(brief, secrets),
+            traces=[trace(secret, brief.seed) for secret in secrets if secret] if brief else [],
             rule=self._rule if brief else None,
         )
         return spec, Private(replace(spec, argv=launch.argv, env=env | named), self._prompt, self._secrets)
 
 
-def known_secrets(spec: Spec, host: Settings) -> dict[str, str]:
+def _known_secrets(spec: Spec, host: Settings) -> dict[str, str]:
     """Those of a run's secrets that this host has, from the same source as the host that created it."""
     agent = host.get("agent")
     own = _variables(host.get("env")) | _variables(host.get("secrets"))
@@ -290,7 +291,7 @@ def known_secrets(spec: Spec, host: Settings) -> dict[str, str]:
 
 def recover(spec: Spec, prompt: bytes, host: Settings) -> Private:
     """What a host needs to launch a run that another host created."""
-    values = {name: os.environ[name] for name in spec.env_names if name in os.environ} | known_secrets(
+    values = {name: os.environ[name] for name in spec.env_names if name in os.environ} | _known_secrets(
         spec, host
     )
     lacking = [name for name in (*spec.env_names, *spec.secrets) if name not in values]

@@ -322,8 +322,7 @@ class Run:
         self, approval: Approval | str | None, approved: bool, reason: str, answers: Sequence[str]
     ) -> Approval:
         await self.refresh()
-        named = approval.id if isinstance(approval, Approval) else None if approval is None else str(approval)
-        return await sending.answer(self._scheduler, self._record, named, approved, reason, answers)
+        return await sending.answer(self._scheduler, self._record, approval, approved, reason, answers)
 
     async def _wait_while(self, *statuses: Status, counts: bool = True) -> RunInfo:
         async with self._scheduler.watching(await patiently(self._load), counts=counts) as feed:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import msgspec
+from msgspec.structs import replace
 
 from runjournal import limits
 from runjournal.errors import (
@@ -15,12 +16,13 @@ from runjournal.errors import (
     InvalidRequest,
     NotListening,
     SandboxError,
+    SandboxUnreachable,
     TooLarge,
     UnknownApproval,
 )
-from runjournal.formats.sealing import seal
+from runjournal.formats.sealing import may_hold, seal
 from runjournal.host.checkpoint import Checkpoint, paths_of, talk_of
-from runjournal.host.request import known_secrets, prompt_bytes
+from runjournal.host.request import prompt_bytes
 from runjournal.journal.wrapper import read_secrets
 from runjournal.records import RunRecord
 from runjournal.stores import Store
@@ -73,14 +75,15 @@ async def open_approvals(store: Store, record: RunRecord) -> list[Approval]:
 async def answer(
     scheduler: "Scheduler",
     record: RunRecord,
-    approval_id: str | None,
+    named: Approval | str | None,
     approved: bool,
     reason: str,
     answers: Sequence[str],
 ) -> Approval:
     store, deadline = scheduler.context.store, time.monotonic() + _RULE_WAIT_S
-    if approval_id is None:
-        approval_id = _the_only_one(record, await open_approvals(store, record))
+    if named is None:
+        named = _the_only_one(record, await open_approvals(store, record))
+    approval_id = named.id if isinstance(named, Approval) else str(named)
     while True:
         checkpoint = Checkpoint.of(record)
         talk = talk_of(checkpoint)
@@ -91,6 +94,12 @@ async def answer(
             break
         await asyncio.sleep(0.02)
         record = await store.load(record.key) or record
+    # An agent may fill in an empty input later.
+    if (
+        isinstance(named, Approval)
+        and replace(named, input=named.input or asked.approval.input) != asked.approval
+    ):
+        raise InvalidRequest(f"that approval is another run's, not one of run {record.id!r}")
     given = checked_answer(asked.approval, approved, reason, answers)
     if await _append(scheduler, record, given, entry_name(given)) != "stored":
         raise ApprovalSettled(record.id, approval_id)
@@ -122,7 +131,18 @@ def _the_only_one(record: RunRecord, approvals: list[Approval]) -> str:
 
 
 async def _append(scheduler: "Scheduler", record: RunRecord, given: Said | Answer, name: str | None) -> str:
-    sealed = seal(given, await _secrets(scheduler, record))
+    spec, secrets = record.spec, await _secrets(scheduler, record)
+    text = "".join([given.text, *getattr(given, "answers", ())])
+    if (
+        secrets is None
+        and spec.brief
+        and await asyncio.to_thread(may_hold, text, spec.traces, spec.brief.seed)
+    ):
+        raise SandboxUnreachable(
+            f"the text may hold a secret of run {record.id!r}, which this host cannot look up now;"
+            " try again once the run has started, or through another host"
+        )
+    sealed = seal(given, secrets or [])
     outcome = await scheduler.context.store.append(record.key, msgspec.json.encode(sealed), name)
     if outcome == "stored":
         await scheduler.refresh([record.key])
@@ -130,8 +150,7 @@ async def _append(scheduler: "Scheduler", record: RunRecord, given: Said | Answe
     return outcome
 
 
-async def _secrets(scheduler: "Scheduler", record: RunRecord) -> list[str]:
-    """The run's own, or where its sandbox cannot tell, those of the same names that this host has."""
+async def _secrets(scheduler: "Scheduler", record: RunRecord) -> list[str] | None:
     if not record.spec.secrets:
         return []
     if (driver := scheduler.drivers.get(record.key)) and driver.private:
@@ -140,7 +159,5 @@ async def _secrets(scheduler: "Scheduler", record: RunRecord) -> list[str]:
     if sandbox and ticket is not None:
         with suppress(SandboxError):
             shell = await sandbox.connect(record.spec.place, create=False)
-            if secrets := await read_secrets(shell, paths_of(record), ticket):
-                return secrets
-    known = known_secrets(record.spec, scheduler.context.settings)
-    return [known.get(name, "") for name in record.spec.secrets]
+            return await read_secrets(shell, paths_of(record), ticket)
+    return None

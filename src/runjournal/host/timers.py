@@ -1,8 +1,9 @@
 """When to look at a wrapper, and when an agent has run out of time."""
 
 import time
+from typing import Any
 
-from runjournal.formats.translator import Verdict
+from runjournal.formats.translator import Translator, Verdict
 from runjournal.host.checkpoint import Checkpoint, Stop
 from runjournal.limits import KIB
 from runjournal.records import Spec
@@ -23,8 +24,8 @@ _TIMEOUT_SLACK_S = 2.0
 class Timers:
     """Silence is counted on the monotonic clock, which stands still while the machine sleeps."""
 
-    def __init__(self, spec: Spec, checkpoint: Checkpoint, linger_s: float | None = None) -> None:
-        self._linger_s = linger_s or LINGER_S
+    def __init__(self, spec: Spec, checkpoint: Checkpoint) -> None:
+        self._linger_s = LINGER_S
         self._spec = spec
         self._checkpoint = checkpoint
         self._looked_at = time.monotonic()
@@ -35,8 +36,9 @@ class Timers:
         self.behind = False
         self._exit_seen_at: float | None = None
 
-    def read(self, size: int, final_verdict: Verdict | None, *, excused: bool) -> None:
+    def read(self, size: int, translator: Translator[Any], *, excused: bool) -> None:
         """Silence is `excused` while the agent waits for an answer."""
+        final_verdict, self._linger_s = translator.final_verdict, translator.linger_s or LINGER_S
         if size or excused:
             self._heard_at = time.monotonic()
         self.behind = size >= _BACKLOG_BYTES

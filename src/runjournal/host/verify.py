@@ -64,6 +64,7 @@ async def verify(store: Store, shell: Shell, record: RunRecord) -> Verified:
                 async for events in read_to(entry.offset):
                     yield events
                 translator.receive(number, decode_input(number, entry.data))
+                translator.lines.clear()
                 yield translator.take()
             async for events in read_to(None):
                 yield events

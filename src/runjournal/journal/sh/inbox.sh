@@ -11,12 +11,15 @@ while :; do
   fi
 done'
 
-# The mark lets a stop find the feeder after the wrapper's death.
+# The mark lets a stop find the feeder after the wrapper's death. Both ends are opened first, since to
+# open one would wait for ever for a feeder that a stop has killed.
 _rj_feed() {
-  (export "$_rj_mark"; exec sh -c "$_rj_feeder" sh "$_rj_inbox") >"$_rj_inbox/stdin" &
+  exec 4<>"$_rj_inbox/stdin"
+  exec <"$_rj_inbox/stdin" 4>"$_rj_inbox/stdin"
+  (export "$_rj_mark"; exec sh -c "$_rj_feeder" sh "$_rj_inbox") </dev/null >&4 4>&- &
   _rj_feeder_pid=$!
-  _rj_identify $! && _rj_feeder_id=$_rj_id
-  exec <"$_rj_inbox/stdin"
+  exec 4>&-
+  _rj_identify "$_rj_feeder_pid" && _rj_feeder_id=$_rj_id
 }
 
 # The feeder may have ended and been reaped, and its pid be another's by now.
