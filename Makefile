@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench tools
+.PHONY: demo test lint bench chaos tools
 
 demo: .venv/.product
 	$(BIN)/runjournal demo
@@ -17,6 +17,10 @@ lint: .venv/.dev
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Real servers and PostgreSQL under 200 random kills and freezes. ARGS="--faults N --seed N".
+chaos: .venv/.dev
+	$(BIN)/python -m tests.chaos.soak $(ARGS)
 
 # The pinned agent CLI and clients that some tests drive, and the React example's packages. Needs npm.
 tools:

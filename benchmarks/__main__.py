@@ -15,6 +15,8 @@ BENCHMARKS = [
     "approvals.latency",
     "server.viewers",
     "server.many_runs",
+    "postgres.latency",
+    "postgres.idle",
     "cli.commands",
     "formats.translators",
     "server.history",
@@ -25,6 +27,9 @@ BENCHMARKS = [
     "host.events_text",
     "host.events_long",
     "host.takeover",
+    "postgres.takeover",
+    "postgres.throughput",
+    "postgres.fleet",
     "reader.lines",
 ]
 
@@ -43,7 +48,7 @@ def main() -> None:
 def run(name: str) -> None:
     module, function = name.split(".")
     # The server's clients share its cores, so they get the quicker loop.
-    (uvloop.run if module == "server" else asyncio.run)(
+    (uvloop.run if module == "server" or name == "postgres.latency" else asyncio.run)(
         getattr(import_module(f"benchmarks.{module}"), function)()
     )
 

@@ -42,7 +42,7 @@ asyncio.run(main())
 """
 
 
-async def _measure(name: str, *, direct: bool = True, elsewhere: bool = False) -> None:
+async def measure(name: str, *, direct: bool = True, elsewhere: bool = False) -> None:
     settings = {
         "agent": Acp([sys.executable, "-c", AGENT, str(COUNT)]),
         "sandbox": Local(direct_reads=direct),
@@ -67,6 +67,6 @@ async def _measure(name: str, *, direct: bool = True, elsewhere: bool = False) -
 
 
 async def latency() -> None:
-    await _measure("through its driver's host")
-    await _measure("through another process", elsewhere=True)
-    await _measure("delivered by the shell", direct=False)
+    await measure("through its driver's host")
+    await measure("through another process", elsewhere=True)
+    await measure("delivered by the shell", direct=False)

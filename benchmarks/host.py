@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import sys
 import time
 from contextlib import aclosing
@@ -39,7 +40,7 @@ events_masked = partial(_events, 200_000, ", a secret masked", secrets={"KEY": "
 events_text = partial(_events, 200_000, ", format text", format="text")
 
 
-async def _takeover(count: int) -> float:
+async def one_takeover(count: int, fate: int = signal.SIGKILL) -> float:
     """From SIGKILL of a real host until a viewer on a waiting host has a line that was written after it."""
     with scratch() as folder:
         write_deltas(folder / "output", count)
@@ -59,11 +60,13 @@ async def _takeover(count: int) -> float:
             # The waiting host looks for orphans on a beat. This keeps the kill from falling in step with it.
             await asyncio.sleep(0.1 + os.urandom(1)[0] / 2550)
             began = time.perf_counter()
-            first.kill()
+            first.send_signal(fate)
             (folder / "gate").write_bytes(b"")
             assert (await anext(stream)).delta == "last"
             took = time.perf_counter() - began
             assert (await (await host.get("r")).ended()).epoch == 2
+        if first.returncode is None:
+            os.kill(first.pid, signal.SIGKILL)
         await asyncio.gather(drain, first.wait())
         return took
 
@@ -77,5 +80,5 @@ async def takeover() -> None:
     for count in (1_000, 100_000, 1_000_000):
         report(
             f"takeover after SIGKILL, {count:,} events stored",
-            f"{await median(partial(_takeover, count), 5):.3f} s",
+            f"{await median(partial(one_takeover, count), 5):.3f} s",
         )

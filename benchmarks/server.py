@@ -49,7 +49,7 @@ async def throughput() -> None:
             report(f"journal to a client of {path}, {count:,} lines", f"{rate:,.0f} events/s{server.peak()}")
 
 
-async def _paced(
+async def paced(
     name: str, runs: int, viewers: int, per_s: float, lines: int, *, second: bool = False
 ) -> None:
     """This process appends to the journals itself, each line holding the time of its write."""
@@ -89,13 +89,13 @@ async def _paced(
 
 
 async def latency() -> None:
-    await _paced("write to client, 50 lines/s", 1, 1, 50, 400)
-    await _paced("write to client, lone lines 0.7 s apart", 1, 1, 1 / 0.7, 20)
-    await _paced("write to a client of a second server, 50 lines/s", 1, 1, 50, 400, second=True)
+    await paced("write to client, 50 lines/s", 1, 1, 50, 400)
+    await paced("write to client, lone lines 0.7 s apart", 1, 1, 1 / 0.7, 20)
+    await paced("write to a client of a second server, 50 lines/s", 1, 1, 50, 400, second=True)
 
 
-viewers = partial(_paced, "200 viewers of one run, 50 lines/s", 1, 200, 50, 400)
-many_runs = partial(_paced, "200 runs at 20 lines/s", 200, 1, 20, 200)
+viewers = partial(paced, "200 viewers of one run, 50 lines/s", 1, 200, 50, 400)
+many_runs = partial(paced, "200 runs at 20 lines/s", 200, 1, 20, 200)
 
 
 async def first_event() -> None:

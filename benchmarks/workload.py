@@ -13,6 +13,9 @@ from pathlib import Path
 
 REPEATS = 3
 RESULT = b'{"type":"result","subtype":"success","is_error":false}\n'
+# A benchmark of another store replaces these two.
+PREFIX = ""
+new_store: Callable[[], str] = str
 
 
 def delta_line(text: str) -> bytes:
@@ -36,7 +39,7 @@ def scratch() -> Iterator[Path]:
     """A state folder and workspace of its own, on the disk that holds the temporary folder."""
     back = os.getcwd()
     with tempfile.TemporaryDirectory(prefix="runjournal-bench-") as folder:
-        os.environ.update(RUNJOURNAL_HOME=f"{folder}/state", RUNJOURNAL_STORE="")
+        os.environ.update(RUNJOURNAL_HOME=f"{folder}/state", RUNJOURNAL_STORE=new_store())
         os.chdir(folder)
         try:
             yield Path(folder)
@@ -55,4 +58,4 @@ def peak_mb() -> float:
 
 
 def report(name: str, figure: str) -> None:
-    print(f"{name:<62} {figure}", flush=True)
+    print(f"{PREFIX + name:<70} {figure}", flush=True)

@@ -4,6 +4,7 @@
     gate NAME       waits for `Gate`    question TEXT  asks its user, and says the answer
     call TOOL JSON  a host tool         sub STEP       does the step as a sub-agent
     exit CODE                           deaf           from now on ignores a cancel
+    pause SECONDS
 
 Any other line is said back. Each tool that it runs adds a line to `ran`, and all that it reads goes to
 `stdin`, both in its HOME. It has Grok Build's extensions, so `GrokBuild(executable=…)` can run it too.
@@ -100,6 +101,8 @@ def perform(session, step):
             end_call(session, call, result["content"][0]["text"], result["isError"])
         case "sub":
             perform("inner", rest)
+        case "pause":
+            time.sleep(float(rest))
         case "deaf":
             deaf.set()
         case "exit":
