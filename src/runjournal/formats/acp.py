@@ -78,6 +78,9 @@ class AcpConversation(RpcConversation[AcpState]):
     def interrupt(self, unanswered: list[Any]) -> None:
         if self.state.opened:
             self.notify("session/cancel", {"sessionId": self.state.opened})
+        self._cancel(unanswered)
+
+    def _cancel(self, unanswered: list[Any]) -> None:
         early, self.state.early = self.state.early, None
         for handle in [*unanswered, early.handle] if early else unanswered:
             self.reply([*handle[:2], None], Answer("", False))
@@ -244,8 +247,8 @@ class AcpConversation(RpcConversation[AcpState]):
 
     def _close_turn(self) -> None:
         self.stream.close_messages(None)
-        self.state.early = None
         if not self.state.delegates:
+            self._cancel([asked.handle for asked in self.talk.asked.values()])
             self.withdraw_all()
             self.stream.finish_subagents()
 
