@@ -42,7 +42,12 @@ def run_events(format, output, *, exit_code=0, cuts=(), secrets=(), stop=None, s
             states.append(saved)
         if splitter.exit_code is not None:
             break
-    _, last = conclude(record_of(format), translator, Evidence(exit_code=splitter.exit_code, stop=stop))
+    return ended(format, translator, events, exit_code=splitter.exit_code, stop=stop)
+
+
+def ended(format, translator, events, **evidence):
+    """`events` and the last ones of the run, as a viewer gets them."""
+    _, last = conclude(record_of(format), translator, Evidence(**evidence))
     return [json.loads(line) for line in encode_batch(0, events + last).lines()]
 
 
