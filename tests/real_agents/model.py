@@ -144,6 +144,10 @@ class Model:
 
 class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
+        # Codex's own provider tries a WebSocket first. At any other status it would try for seconds.
+        if "upgrade" in self.headers:
+            self._send_json(426, {})
+            return
         page = self.server.model.page(urlsplit(self.path).path)
         self._send_json(404 if page is None else 200, page or {})
 
