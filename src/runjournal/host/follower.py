@@ -4,7 +4,7 @@ import asyncio
 import time
 import zlib
 from collections.abc import AsyncIterator, Callable
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 
 from runjournal import limits
 from runjournal.errors import JournalDamaged, SandboxUnreachable
@@ -161,9 +161,12 @@ class Follower:
             expired = self._timers.expired(caught_up=position == sighting.journal_bytes)
             if why := ("cancel" if claim.record.status == "cancelling" else expired):
                 if why == "cancel" and self._inbox:
-                    # An agent that cannot be asked is stopped all the same.
-                    with suppress(SandboxUnreachable):
+                    try:
                         await self._halt(self._inbox, chunks)
+                    except SandboxUnreachable:
+                        # It is stopped all the same. The error may have ended `chunks`, so the attempt ends.
+                        await claim.stop(self._shell, claim.checkpoint.stop or why)
+                        raise
                 await claim.stop(self._shell, claim.checkpoint.stop or why)
                 return None
         return sighting
