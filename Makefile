@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench chaos tools
+.PHONY: demo test lint bench chaos simulate tools
 
 demo: .venv/.product
 	$(BIN)/runjournal demo
@@ -21,6 +21,12 @@ bench: .venv/.dev
 # Real servers and PostgreSQL under 200 random kills and freezes. ARGS="--faults N --seed N".
 chaos: .venv/.dev
 	$(BIN)/python -m tests.chaos.soak $(ARGS)
+
+# Real hosts on a fake clock, store and sandbox, under seeded faults. SEEDS=N says how many seeds, SEED=N
+# replays one, and ONLY='store write late' injects that fault alone.
+simulate: .venv/.dev
+	$(BIN)/python -m tests.simulation $(if $(SEEDS),--seeds $(SEEDS)) $(if $(SEED),--seed $(SEED)) \
+		$(if $(ONLY),--only '$(ONLY)') $(ARGS)
 
 # The pinned agent CLI and clients that some tests drive, and the React example's packages. Needs npm.
 tools:
