@@ -146,6 +146,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         # Codex's own provider tries a WebSocket first. At any other status it would try for seconds.
         if "upgrade" in self.headers:
+            self.protocol_version = "HTTP/1.1"
             self._send_json(426, {})
             return
         page = self.server.model.page(urlsplit(self.path).path)

@@ -17,10 +17,11 @@ from tests.real_agents.transcripts import (
     session_of,
     transcript,
 )
-from tests.real_agents.watching import assert_not_stored, assert_nothing_left, commands_of, finish
+from tests.real_agents.watching import assert_not_stored, assert_nothing_left, finish
 from tests.support.agui import customs
 from tests.support.cli import chunks, read_until
 from tests.support.processes import Gate, until
+from tests.support.shells import commands_of
 
 OLD, NEW = "    return a - b", "    return a + b"
 ALLOW = ("--permissions", "allow")

@@ -1,11 +1,8 @@
 """Follows a live run, and looks at what it leaves on the machine."""
 
-from contextlib import suppress
-
-import psutil
-
 from tests.support.cli import chunks, parse_lines
-from tests.support.processes import journal_files, processes_of, until
+from tests.support.processes import journal_files, until
+from tests.support.shells import commands_of
 
 
 def finish(host, seen=(), status=0):
@@ -13,14 +10,6 @@ def finish(host, seen=(), status=0):
     lines = [*seen, *parse_lines(host.stdout.read())]
     assert (host.wait(), host.stderr.read()) == (status, b""), lines[-1:]
     return chunks(lines)
-
-
-def commands_of(home):
-    commands = []
-    for process in processes_of(home):
-        with suppress(psutil.Error):
-            commands.append(process.cmdline())
-    return commands
 
 
 def assert_nothing_left(home):
