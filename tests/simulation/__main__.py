@@ -16,7 +16,9 @@ def main():
     parser.add_argument("--seeds", type=int, default=10_000, help="how many seeds to sweep")
     parser.add_argument("--first", type=int, default=0, help="the first of them")
     parser.add_argument("--seed", type=int, help="replay just this one")
-    parser.add_argument("--only", choices=RATES, help="inject this fault often, and no other")
+    parser.add_argument(
+        "--only", choices=[*RATES, "store outage"], help="inject this fault often, and no other"
+    )
     options = parser.parse_args()
     if options.seed is not None:
         result = simulate(options.seed, options.only)

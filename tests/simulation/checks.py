@@ -14,6 +14,11 @@ from tests.simulation.loop import at_once
 from tests.simulation.programs import SECRET, TwoWay
 from tests.simulation.users import UNSURE
 
+# Ways to break a promise that have names of their own, so that none of them hides another.
+STRAY_CLAIM = "no claim without a driver"
+LATE_TICKET = "no ticket staged after clean-up"
+LAPSED_CLAIMS = "no run failed by claims on lapsed leases"
+
 
 class RunCheck:
     def __init__(self, world, fleet, users):
@@ -30,6 +35,9 @@ class RunCheck:
         return self._batches[-1].end if self._batches else 0
 
     def check(self):
+        record, error = self._record, self._record.outcome.error
+        if error and error.code == "limit-exceeded" and record.key in self._fleet.server.claimed_unleased:
+            return self._world.expect(False, LAPSED_CLAIMS, f"{record.id} failed: {error.message}")
         self._ending()
         self._viewers()
         if isinstance(self._program, TwoWay):

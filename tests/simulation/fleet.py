@@ -145,14 +145,19 @@ class Fleet:
 
     async def storm(self, duration_s):
         world, dice = self.world, self.world.dice
-        gap_s, ends = dice.choice((0.7, 2, 6)), world.clock.now + duration_s
-        while not world.only and (next_s := dice.expovariate(1 / gap_s)) < ends - world.clock.now:
+        gap_s, ends = 0.7 if world.only else dice.choice((0.7, 2, 6)), world.clock.now + duration_s
+        while (
+            world.only in (None, "store outage")
+            and (next_s := dice.expovariate(1 / gap_s)) < ends - world.clock.now
+        ):
             await asyncio.sleep(next_s)
             node = await self.pick()
-            if world.chance(0.6):
+            if not world.only and world.chance(0.6):
                 self.strike(node)
                 continue
             service, whom = dice.choice(("store", "sandbox")), dice.choice(([node], self.nodes))
+            if world.only:
+                service, whom = "store", self.nodes
             until = world.clock.now + dice.uniform(0.1, 2)
             world.fault(" ".join(each.name for each in whom), f"{service} outage", f"until {until:.4f}")
             for each in whom:

@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass
 
-from tests.simulation.checks import RunCheck
+from tests.simulation.checks import LATE_TICKET, STRAY_CLAIM, RunCheck
 from tests.simulation.fleet import Fleet
 from tests.simulation.loop import at_once
 from tests.simulation.machine import Machine
@@ -16,10 +16,6 @@ from tests.simulation.world import World
 
 # How long each stage of the recovery may take.
 _PATIENCE_S = 40
-
-# Two ways to break a promise that have names of their own, so that neither hides another.
-STRAY_CLAIM = "no claim without a driver"
-LATE_TICKET = "no ticket staged after clean-up"
 
 
 @dataclass

@@ -37,6 +37,8 @@ class Server(SQLiteStore):
         self.leases = {}
         self.clients = []
         self.endings = Counter()
+        # The runs that a host has claimed while its own lease had lapsed.
+        self.claimed_unleased = set()
         self.on_ending = lambda key: None
         self._world = world
         self._db = _Immediate(None, 0, lambda: None)
@@ -54,6 +56,8 @@ class Server(SQLiteStore):
         hit = at_once(self.change(sql, then, **values))
         shown = {name: values[name] for name in ("epoch", "version", "status", "name") if values.get(name)}
         world.log(who, f"{kind} {key[:8]} {shown} -> {hit}")
+        if hit and kind == "claim" and not self._alive(values["host"]):
+            self.claimed_unleased.add(key)
         if hit and kind == "commit":
             world.expect_equal(values["epoch"], hit[1], "one writer", f"the epoch of a commit by {who}")
             if values["outcome"]:

@@ -10,15 +10,16 @@ import pytest
 
 from runjournal.journal.scripts import script
 from runjournal.stores import sqlite
+from tests.simulation.checks import LAPSED_CLAIMS, LATE_TICKET, STRAY_CLAIM
 from tests.simulation.loop import Loop
 from tests.simulation.sandbox import UnknownScript, recognise
-from tests.simulation.scenario import LATE_TICKET, STRAY_CLAIM, simulate
+from tests.simulation.scenario import simulate
 from tests.simulation.sweep import Sweep, without_history
 from tests.simulation.world import RATES, World
 
 # Faults in runjournal that are not yet fixed, each with the one injected fault that shows it.
 # `make simulate` fails on them.
-OPEN = {STRAY_CLAIM: "store write late", LATE_TICKET: "sandbox write late"}
+OPEN = {STRAY_CLAIM: "store write late", LATE_TICKET: "sandbox write late", LAPSED_CLAIMS: "store outage"}
 
 
 def broken(result):
@@ -50,7 +51,7 @@ def test_the_promises_hold_under_every_kind_of_fault():
 )
 @pytest.mark.parametrize(("promise", "fault"), OPEN.items())
 def test_an_open_fault(promise, fault):
-    for seed in range(100):
+    for seed in range(400):
         result = simulate(seed, only=fault)
         assert promise not in broken(result), str(result)
 

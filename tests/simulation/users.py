@@ -164,7 +164,8 @@ class Users:
                 async with aclosing((await host.get(self.run_id)).events(after)) as events:
                     async for event in events:
                         # A frozen host wakes with events for a connection that is long closed.
-                        if connection is not current:
+                        # Any connection may also break within a batch.
+                        if connection is not current or world.chance(0.05):
                             return UNSURE
                         receive(event)
                 return "ended"
