@@ -143,7 +143,8 @@ class Soak:
             self.postgres.sql(self.store, "SELECT sum(epoch - 1) FROM runjournal.runs")
         )
         logged = [json.loads(line) for line in (Path.home() / "servers.log").open() if line.startswith("{")]
-        assert [line for line in logged if line["level"] == "error" or "traceback" in line][:3] == []
+        errors = {line["message"]: line for line in logged if line["level"] == "error" or "traceback" in line}
+        assert not errors, errors
 
 
 async def _nothing():

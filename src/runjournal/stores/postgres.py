@@ -9,7 +9,7 @@ import re
 import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import asyncpg
@@ -149,7 +149,10 @@ class PostgresStore(SqlStore):
                         self._doubt()
                         self._beacon = await self._db.connect()
                         if self._db.direct:
-                            await self._beacon.connection.add_listener(_CHANNEL, self._hear)
+                            connection = self._beacon.connection
+                            await connection.add_listener(
+                                _CHANNEL, partial(self._hear, connection.get_server_pid())
+                            )
                     await self._beacon.fetch(*self._bound(sql, values))
             except BaseException:
                 self._drop_beacon()
@@ -161,8 +164,8 @@ class PostgresStore(SqlStore):
         self._beacon = None
         self._locked.clear()
 
-    def _hear(self, connection: Any, sender: int, channel: str, payload: object) -> None:
-        if sender != connection.get_server_pid():
+    def _hear(self, own: int, connection: object, sender: int, channel: str, payload: object) -> None:
+        if sender != own:
             self._heard.update(str(payload).split())
             self._news.set()
 
