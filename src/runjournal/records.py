@@ -67,6 +67,8 @@ class Spec(Struct, frozen=True, kw_only=True):
     traces: list[int | None] = []
     # The name of the rule that sees its approvals before a person does.
     rule: str | None = None
+    # The URL of the stream that its events are owed to.
+    mirror: str | None = None
 
 
 class Usage(Struct):

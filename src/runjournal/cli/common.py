@@ -20,6 +20,9 @@ StoreUrl = Annotated[
     str | None,
     Parameter(help="postgresql://… or a path. Default: $RUNJOURNAL_STORE, or runs.db in the state folder."),
 ]
+MirrorUrl = Annotated[
+    str | None, Parameter(help="A Durable Streams server to copy events to. Default: $RUNJOURNAL_MIRROR.")
+]
 Owner = Annotated[str, Parameter(help="Whose runs, where an app has given them owners.", show_default=False)]
 Json = Annotated[bool, Parameter(help="Print JSON, one object to a line.")]
 
@@ -41,9 +44,9 @@ class Troubles:
             complain(text)
 
 
-def brief_host(store: str | None) -> Host:
+def brief_host(store: str | None, mirror: str | None = None) -> Host:
     """A host that drives only the runs that it is asked about."""
-    return Host(store=store, adopt=False, on_trouble=Troubles())
+    return Host(store=store, mirror=mirror, adopt=False, on_trouble=Troubles())
 
 
 def parse_duration(option: str, text: str | None, *, bare_seconds: bool = True) -> float | None:

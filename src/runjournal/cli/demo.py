@@ -81,7 +81,7 @@ def demo() -> None:
 
 
 def _cli(home: str, *args: str) -> "subprocess.Popen[bytes]":
-    env = {**os.environ, "RUNJOURNAL_HOME": home, "RUNJOURNAL_STORE": ""}
+    env = {**os.environ, "RUNJOURNAL_HOME": home, "RUNJOURNAL_STORE": "", "RUNJOURNAL_MIRROR": ""}
     return subprocess.Popen(
         [sys.executable, "-P", "-m", "runjournal", *args], stdout=subprocess.PIPE, env=env
     )

@@ -94,6 +94,7 @@ async def show(
         "events": f"{info.events}{', pruned' * info.pruned}",
         "epoch": info.epoch,
         "error": info.error and info.error.message.replace("\n", "\n" + " " * 11),
+        "mirror": info.mirror_url,
         "clean-up": f"owed: {info.cleanup_error}" if info.cleanup_error else None,
     }
     say("\n".join(f"{name:<10} {value}" for name, value in fields.items() if value is not None))

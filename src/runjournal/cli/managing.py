@@ -5,7 +5,7 @@ from typing import Annotated
 from cyclopts import Parameter
 from msgspec.structs import asdict
 
-from runjournal.cli.common import Json, Owner, RunId, RunIds, StoreUrl, brief_host, parse_duration
+from runjournal.cli.common import Json, MirrorUrl, Owner, RunId, RunIds, StoreUrl, brief_host, parse_duration
 from runjournal.cli.session import Session
 from runjournal.cli.terminal import say, say_json
 
@@ -27,7 +27,8 @@ async def rm(
     /,
     *,
     force: Annotated[
-        bool, Parameter(help="Also a run that is live, has a backlog or is out of reach.")
+        bool,
+        Parameter(help="Also a run that is live, has a backlog, is out of reach or is not yet mirrored."),
     ] = False,
     owner: Owner = "",
     store: StoreUrl = None,
@@ -59,9 +60,10 @@ async def sweep(
     older_than: Annotated[str | None, Parameter(help="Also prune the runs that ended this long ago.")] = None,
     json: Json = False,
     store: StoreUrl = None,
+    mirror: MirrorUrl = None,
 ) -> None:
     """For a cron job: end the runs that have no host and are over, and try all owed clean-up."""
     age_s = parse_duration("--older-than", older_than, bare_seconds=False)
-    async with brief_host(store) as host:
+    async with brief_host(store, mirror) as host:
         swept = await host.sweep(prune_older_than=age_s)
     say_json(swept) if json else say(", ".join(f"{count} {name}" for name, count in asdict(swept).items()))

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 from cyclopts import Parameter
 
 from runjournal.agents import Acp, Agent, ClaudeCode, Codex, Gemini, GrokBuild, OpenCode
-from runjournal.cli.common import StoreUrl, parse_duration, read_input
+from runjournal.cli.common import MirrorUrl, StoreUrl, parse_duration, read_input
 from runjournal.errors import InvalidRequest
 from runjournal.host.request import Settings
 from runjournal.talk import Permissions
@@ -94,6 +94,7 @@ class RunOptions:
     keep_journal: Annotated[bool, Parameter(help="Keep the journal after the end, for `verify`.")] = False
     no_diff: Annotated[bool, Parameter(help="Take no patch of a git workspace.")] = False
     store: StoreUrl = None
+    mirror: MirrorUrl = None
 
     def settings(self) -> Settings:
         return Settings(

@@ -58,7 +58,7 @@ def serve(
         command = _findable(command)
     settings = options.settings()
     settings["agent"] = Command(command, format=format) if command else agent_options.build()
-    runs = Host(store=options.store, max_running=max_running, **settings)
+    runs = Host(store=options.store, mirror=options.mirror, max_running=max_running, **settings)
     # A setting that every run would be refused for is refused now.
     Request("prompt", "thread", runs.settings, {}).specs(None)
     token_file = home_path() / "token"

@@ -20,10 +20,10 @@ class _StdoutFailed(OSError):
 
 
 class Session:
-    def __init__(self, store: str | None) -> None:
+    def __init__(self, store: str | None, mirror: str | None = None) -> None:
         self.store = store
-        self.host = Host(store=store, adopt=False, on_trouble=self._trouble)
-        self.host.observers.append(Standby(store))
+        self.host = Host(store=store, mirror=mirror, adopt=False, on_trouble=self._trouble)
+        self.host.observers.append(Standby(store, mirror))
         # What to tell the user on letting go.
         self.run: Run | None = None
         self.last_event_id: str | None = None

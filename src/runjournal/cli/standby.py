@@ -1,4 +1,4 @@
-"""Leaves a background driver for the two-way agents that a command was driving, however the command ends.
+"""Leaves a background driver for the two-way or mirrored runs that a command was driving, however it ends.
 
 A small shell reads a pipe from the command. When that closes, it starts the driver on the last line's runs.
 """
@@ -22,15 +22,17 @@ _WAIT = (
 
 
 class Standby(Observer):
-    def __init__(self, store: str | None) -> None:
+    def __init__(self, store: str | None, mirror: str | None) -> None:
         self._store = store
+        self._mirror = os.environ.get("RUNJOURNAL_MIRROR", "") if mirror is None else mirror
         self._keys: set[str] = set()
         self._pipe: int | None = None
 
     def claimed(self, record: RunRecord, *, takeover: bool) -> None:
         # A run with tools or a rule is best left to the app that has them.
         brief = record.spec.brief
-        if brief and not brief.tools and not record.spec.rule:
+        needs_host = brief or (record.spec.mirror and self._mirror)
+        if needs_host and not (brief and brief.tools) and not record.spec.rule:
             self._tell(self._keys | {record.key})
 
     def committed(self, record: RunRecord, events: int, seconds: float, outcome: Outcome | None) -> None:
@@ -41,12 +43,12 @@ class Standby(Observer):
         self._keys = keys
         with suppress(OSError):
             if self._pipe is None and (store := store_from_url(self._store)).durable:
-                self._pipe = _spawn(store.url)
+                self._pipe = _spawn(store.url, self._mirror)
             if self._pipe is not None:
                 os.write(self._pipe, f"{' '.join(keys)}\n".encode())
 
 
-def _spawn(store_url: str) -> int:
+def _spawn(store_url: str, mirror_url: str) -> int:
     theirs, ours = os.pipe()
     try:
         subprocess.run(
@@ -55,7 +57,7 @@ def _spawn(store_url: str) -> int:
             stdout=subprocess.DEVNULL,
             stderr=subprocess.DEVNULL,
             # A URL may hold a password, so it is not an argument.
-            env={**os.environ, "RUNJOURNAL_STORE": store_url},
+            env={**os.environ, "RUNJOURNAL_STORE": store_url, "RUNJOURNAL_MIRROR": mirror_url},
             start_new_session=True,
             check=False,
         )
@@ -80,6 +82,7 @@ async def drive(keys: list[str]) -> None:
             records = [record for key in keys if (record := await store.load(key))]
             runs = [await host.get(record.id, owner=record.owner) for record in records]
             await asyncio.gather(*(run.ended(as_viewer=False) for run in runs), return_exceptions=True)
+            await asyncio.gather(*(run.mirrored() for run in runs), return_exceptions=True)
     finally:
         await store.aclose()
 

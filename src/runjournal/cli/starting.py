@@ -62,7 +62,7 @@ async def _start(prompt: str | bytes, agent: Agent, options: Options) -> int:
     settings["agent"] = agent
     if options.detach and not store_from_url(options.store).durable:
         raise InvalidRequest("--detach needs a store that outlives this command")
-    session = Session(options.store)
+    session = Session(options.store, options.mirror)
     interrupted = asyncio.Event()
     session.on_interrupt = interrupted.set
 
@@ -87,9 +87,20 @@ async def _start(prompt: str | bytes, agent: Agent, options: Options) -> int:
             info = run.info
             began = f"{info.created_at.astimezone():%Y-%m-%d %H:%M} in {info.workspace}"
             complain(f"joining run {run.id}, which began {began} and is {info.status}; nothing new starts")
+            if options.mirror and not info.mirror_url:
+                complain("it was started with no mirror, and is not mirrored")
         cancel = asyncio.create_task(cancel_when_interrupted(run))
         try:
-            return await (_detach(run) if options.detach else follow(session, run, None, json=options.json))
+            if options.detach:
+                return await _detach(run)
+            status = await follow(session, run, None, json=options.json)
+            # The run is over, so Ctrl-C has only this wait to end.
+            session.on_interrupt = None
+            if run.info.mirror_url and not await run.mirrored():
+                complain(
+                    "the mirror does not have the whole run; `runjournal sweep --mirror URL` tries again"
+                )
+            return status
         finally:
             cancel.cancel()
 

@@ -41,6 +41,8 @@ class Checkpoint(Struct, omit_defaults=True):
     begun: dict[str, int] = {}
     # Since when a call has waited for a host that has its tool.
     unserved_since: float | None = None
+    # An offset near the end of the run's mirror, so that the next host need not read all of that.
+    mirror_offset: str | None = None
 
     def waiting_for(self, spec: Spec, talk: Talk) -> list[Approval]:
         """The open approvals that are a person's to answer."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from runjournal.host.feed import Feed
 from runjournal.host.observer import Observer, logger
@@ -10,6 +11,9 @@ from runjournal.host.slots import Slots
 from runjournal.records import RunRecord
 from runjournal.stores import Store
 from runjournal.tools import Rule, Tool, name_of
+
+if TYPE_CHECKING:
+    from runjournal.host.mirror.copier import Copier
 
 
 @dataclass
@@ -26,6 +30,7 @@ class Context:
     behind_since: dict[str, float] = field(default_factory=dict)
     # By run key, for the runs that have viewers here.
     feeds: dict[str, Feed] = field(default_factory=dict)
+    mirror: "Copier | None" = None
 
     def rule_for(self, record: RunRecord) -> Rule | None:
         return self.rule if record.spec.rule == name_of(self.rule) else None

@@ -14,6 +14,7 @@ from runjournal.host.claim import Claim
 from runjournal.host.context import Context
 from runjournal.host.duties import Duties, NeedsOtherHost
 from runjournal.host.interrupt import Interrupted, Interrupter
+from runjournal.host.mirror import owed_reason
 from runjournal.host.observer import driven_run
 from runjournal.host.request import Private
 from runjournal.journal import wrapper
@@ -134,6 +135,8 @@ class Driver:
                 raise _CaughtUp
             self._duties.notice(record.inbox)
             claim = Claim(context, record)
+            if context.mirror:
+                context.mirror.follow(record, claim.checkpoint)
             await Attempt(
                 claim, self._sandbox, self.private, self._interrupter, self._duties, self._on_caught_up
             ).run()
@@ -167,8 +170,16 @@ async def clean_up(context: Context, sandbox: Sandbox, record: RunRecord) -> boo
         context.report(error)
         await context.store.defer_cleanup(record.key, reason, _CLEANUP_RETRY_S)
         return False
-    await context.store.cleaned(record.key)
-    return True
+    if not record.spec.mirror:
+        await context.store.cleaned(record.key)
+    elif context.mirror and context.mirror.serves(record):
+        context.mirror.settle(record)
+    else:
+        # With no delay, for a host that has the mirror. The others now leave the run alone.
+        await context.store.defer_cleanup(
+            record.key, owed_reason(record, "its last host had no such mirror"), 0
+        )
+    return not record.spec.mirror
 
 
 async def remove_files(context: Context, sandbox: Sandbox, record: RunRecord, *, everything: bool) -> None:

@@ -9,6 +9,7 @@ from hashlib import sha256
 from typing import Self, Unpack, get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from runjournal.agents import Agent, ClaudeCode
 from runjournal.errors import (
@@ -65,12 +66,14 @@ class Host:
     With `adopt=False` it drives only the runs that it starts or is asked about.
     `on_trouble` hears of errors that the host will try again after; by default they are logged.
     `on_approval` sees each approval before a person does, and may answer it.
+    `mirror` is a Durable Streams server to copy its runs to: by default $RUNJOURNAL_MIRROR, and "" for none.
     """
 
     def __init__(
         self,
         *,
         store: Store | str | os.PathLike[str] | None = None,
+        mirror: str | None = None,
         max_running: int | None = None,
         adopt: bool = True,
         lease: Duration = 5.0,
@@ -84,6 +87,11 @@ class Host:
             raise InvalidRequest("a lease is longer than 0 seconds")
         if on_approval is not None and not callable(on_approval):
             raise InvalidRequest("on_approval is a function of an approval and its caller")
+        self._mirror = None
+        if (mirror := os.environ.get("RUNJOURNAL_MIRROR", "") if mirror is None else mirror) != "":
+            from runjournal.host.mirror.address import Address
+
+            self._mirror = Address(mirror)
         # A store that is passed in is its owner's to open and close.
         self._owns_store = store is None or isinstance(store, str | os.PathLike)
         self._store = (
@@ -119,6 +127,14 @@ class Host:
             if self._owns_store:
                 stack.push_async_callback(self._store.aclose)
                 await self._store.open()
+            if self._mirror:
+                from runjournal.host.mirror.copier import Copier
+
+                # It closes after the scheduler, so that no other host waits for it to take the runs over.
+                context.mirror = Copier(self._mirror, self._store, context.report)
+                stack.push_async_callback(context.mirror.aclose)
+                self.observers.append(context.mirror)
+                stack.callback(self.observers.remove, context.mirror)
             await scheduler.open()
             stack.push_async_callback(scheduler.close)
             if self._owns_store and not self._store.durable:
@@ -275,7 +291,7 @@ class Host:
             id=run_id,
             thread_id=thread_id,
             turn=previous.turn + 1 if previous else 1,
-            spec=spec,
+            spec=replace(spec, mirror=self._mirror.stream_url(owner, run_id)) if self._mirror else spec,
             status="starting" if slots.ask(key, time.time()) else "queued",
             host=scheduler.context.host_id,
             events=1,

@@ -17,6 +17,7 @@ from runjournal.host import sending
 from runjournal.host.checkpoint import paths_of
 from runjournal.host.driver import remove_files
 from runjournal.host.feed import patiently
+from runjournal.host.mirror import MirrorOwed
 from runjournal.host.request import check_id
 from runjournal.host.scheduler import Scheduler
 from runjournal.host.verify import Verified, verify
@@ -57,6 +58,8 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     cleanup_owed: bool
     cleanup_error: str | None
     pruned: bool
+    # The Durable Streams stream that its events are copied to.
+    mirror_url: str | None
 
 
 class Report(RunInfo, frozen=True, kw_only=True):
@@ -114,6 +117,7 @@ class Run:
             cleanup_owed=record.cleanup_owed,
             cleanup_error=record.cleanup_error,
             pruned=record.pruned,
+            mirror_url=record.spec.mirror,
             **told,
         )
 
@@ -197,6 +201,13 @@ class Run:
     async def wait(self) -> Result:
         await self.ended()
         return Result(**msgspec.structs.asdict(await patiently(self.report)), diff=await patiently(self.diff))
+
+    async def mirrored(self) -> bool:
+        """Whether the run's stream is whole and closed. If that is owed, this host first tries to do it."""
+        record, mirror = await patiently(self._load), self._scheduler.context.mirror
+        if not (record.spec.mirror and record.ended):
+            return False
+        return not record.cleanup_owed or bool(mirror and await mirror.finish(record))
 
     async def report(self) -> Report:
         """How it stands now, with its last assistant message."""
@@ -300,7 +311,8 @@ class Run:
     async def remove(self, *, force: bool = False) -> None:
         """Remove all of an ended run.
 
-        `force` first stops a live one and drops what is unread, and forgets one that is out of reach.
+        `force` first stops a live one and drops what is unread, and forgets one that is out of reach
+        or is still owed to its mirror.
         """
         if force:
             await self._abandon()
@@ -358,9 +370,11 @@ class Run:
 
     async def _remove_files(self, *, force: bool = False) -> RunRecord:
         await self.refresh()
-        record, scheduler = self._record, self._scheduler
-        if not record.ended:
+        if not self._record.ended:
             raise RunActive(self.id)
+        if self._record.spec.mirror and not await self.mirrored() and not force:
+            raise MirrorOwed(self._record)
+        record, scheduler = await self._load(), self._scheduler
         # The record is all that knows of these files, so they go first.
         has_files = record.cleanup_owed or (record.spec.keep_journal and not record.pruned)
         if sandbox := (scheduler.reach(record) if has_files and not force else scheduler.sandbox_for(record)):

@@ -20,6 +20,7 @@ from runjournal.host.context import Context
 from runjournal.host.driver import Driver
 from runjournal.host.duties import needs_other_host
 from runjournal.host.feed import Feed
+from runjournal.host.mirror import only_mirror_left
 from runjournal.host.request import Private
 from runjournal.host.watching import Watching
 from runjournal.journal.probe import look
@@ -230,7 +231,8 @@ class Scheduler:
         room = AT_ONCE - sum(driver.record.ended for driver in self.drivers.values())
         due = await self.context.store.cleanups(self._cleaned_to, room) if room > 0 else []
         for owed in due:
-            await self._take_key(owed.key)
+            if self.context.mirror or not only_mirror_left(owed.error):
+                await self._take_key(owed.key)
         if room > 0:
             self._cleaned_to = due[-1].n if len(due) == room else 0
         await asyncio.sleep(_TICK_S if self._cleaned_to else _CHORES_S)
@@ -250,8 +252,12 @@ class Scheduler:
             return None
 
     def _take(self, record: RunRecord, *, brief: bool = False) -> None:
-        sandbox, key = self.sandbox_for(record), record.key
-        if sandbox is None or not (record.ended or can_drive(record)):
+        sandbox, key, mirror = self.sandbox_for(record), record.key, self.context.mirror
+        if only_mirror_left(record.cleanup_error) or (mirror and mirror.settling(key)):
+            # That needs no driver and no sandbox.
+            if mirror:
+                mirror.retry(record)
+        elif sandbox is None or not (record.ended or can_drive(record)):
             if key in self.context.feeds and not record.ended:
                 why = "a newer runjournal started it" if sandbox else "its sandbox is out of reach"
                 self.context.report(

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from runjournal.errors import RunJournalError, StoreUnavailable
 from runjournal.host.driver import clean_up
+from runjournal.host.mirror import only_mirror_left
 from runjournal.host.run import Run
 from runjournal.host.scheduler import AT_ONCE, Scheduler
 from runjournal.records import ENDED
@@ -44,9 +45,14 @@ async def sweep(scheduler: Scheduler, age_s: float | None) -> Swept:
     swept.live = len(heads) - swept.ended
 
     async def clean(key: str) -> bool:
-        record = await scheduler.load(key)
-        sandbox = record and scheduler.sandbox_for(record)
-        return bool(record and sandbox and await clean_up(context, sandbox, record))
+        if not (record := await scheduler.load(key)):
+            return False
+        sandbox = None if only_mirror_left(record.cleanup_error) else scheduler.sandbox_for(record)
+        if sandbox and await clean_up(context, sandbox, record):
+            return True
+        if context.mirror and await context.mirror.finish(record):
+            return not (await store.load(key) or record).cleanup_owed
+        return False
 
     while owed := await store.cleanups(after, AT_ONCE, due=False):
         cleaned = sum(await asyncio.gather(*(clean(each.key) for each in owed)))

@@ -16,7 +16,9 @@ from runjournal.records import Place
 from runjournal.sandboxes.child import Child, spawn
 from runjournal.sandboxes.protocol import Capabilities, Empty, Output, Workspace
 
-_HOST_ONLY_VARIABLES = frozenset({"RUNJOURNAL_TOKEN", "RUNJOURNAL_STORE", "RUNJOURNAL_RUN"})
+_HOST_ONLY_VARIABLES = frozenset(
+    {"RUNJOURNAL_TOKEN", "RUNJOURNAL_STORE", "RUNJOURNAL_RUN", "RUNJOURNAL_MIRROR", "RUNJOURNAL_MIRROR_TOKEN"}
+)
 
 # Ends the script's process group when its stdin closes, so that a follower dies with a killed host too.
 _TETHER = "exec 3<&0 2>/dev/null; { read -r _ <&3; kill -9 0; } >/dev/null & {\n%s\n} </dev/null 3<&-"
