@@ -31,6 +31,7 @@ BENCHMARKS = [
     "postgres.throughput",
     "postgres.fleet",
     "reader.lines",
+    "mirror.events",
 ]
 
 
