@@ -34,7 +34,7 @@ class Sweep:
                 f"{sum(counts.values()):9,} {fault}{'' if '' in counts else f' ({_listed(counts)})'}"
             )
         lines.append(f"Runs: {_listed(self.statuses)}")
-        broken = Counter(result.problems[0][0] for result in self.failed)
+        broken = Counter(promise for result in self.failed for promise in dict(result.problems))
         lines.append(
             f"{self.seeds:,} seeds, {len(self.failed)} failed{f': {_listed(broken)}' if broken else ''}"
         )
