@@ -88,6 +88,14 @@ def as_tools(functions: Iterable[Callable[..., Any]]) -> list[Tool]:
     return tools
 
 
+def takes_two(rule: Rule) -> bool:
+    try:
+        inspect.signature(rule).bind(None, None)
+    except (TypeError, ValueError):
+        return False
+    return True
+
+
 def name_of(rule: Rule | None) -> str | None:
     """Hosts that share a store apply a rule only to the runs that were started under it."""
     if rule is None:

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from runjournal import Approval
+from runjournal.cli.asking import describe
 from tests.support.cli import read_until
 from tests.support.processes import Gate, journal_files, processes_of, until
 from tests.support.puppets import install_puppet, stdin_read, tools_run
@@ -62,7 +64,7 @@ def test_a_detached_run_is_answered_and_steered_and_ends_with_no_command_running
     assert cli("approve", "r").stdout == b"r: approved 1: build do build\n"
     assert cli("send", "r", "-", input="\ufeff고마워".encode()).stdout == b"r: sent\n"
     waiting(cli)
-    assert b"one answer to each" in cli("approve", "r", status=2).stderr
+    assert b"give --answer once for each" in cli("approve", "r", status=2).stderr
     cli("approve", "r", "--answer", "Red, or blue")
 
     until(lambda: not processes_of(home))
@@ -160,3 +162,29 @@ def test_an_mcp_file_reaches_the_agent_and_its_credential_is_not_stored(cli, hom
         {**server, "type": "http", "name": "docs", "headers": headers}
     ]
     assert b"mcp-0123456789" not in (home / "runs.db").read_bytes()
+
+
+def test_a_terminal_is_asked_for_each_of_many_approvals(cli):
+    terminal = Terminal(cli, *RUN, f"ask {' '.join('abcdefghijkl')}")
+    for typed in ("yes please", *"y" * 12):
+        terminal.until("Allow?")
+        terminal.type(typed)
+        terminal.until("approved" if typed == "y" else typed)
+    assert (terminal.process.wait(), len(tools_run())) == (0, 12)
+
+
+def test_an_options_number_answers_a_question_and_wait_says_why_it_waits(cli):
+    cli(*RUN, "--detach", "question Which colour?")
+    waiter = cli.spawn("wait", "r")
+    assert b"waits for an approval" in waiter.stderr.readline()
+    assert b"use --answer" in cli("approve", "r", "Blue", status=2).stderr
+    cli("approve", "r", "--answer", "2")
+    assert (waiter.wait(), cli.show("r")["text"]) == (0, "Blue")
+
+
+def test_an_edit_is_shown_as_a_diff():
+    changes = [{"path": "a.py", "oldText": "one\ntwo", "newText": "one\n2"}, {"path": "b", "diff": "-x\n+y"}]
+    assert describe(Approval(id="1", tool="edit", input={"changes": changes}))[1:] == [
+        *("  changes:", "      path: a.py", "      @@ -1,2 +1,2 @@", "       one", "      -two", "      +2"),
+        *("      path: b", "      diff:", "          -x", "          +y"),
+    ]

@@ -39,7 +39,9 @@ async def test_a_role_that_owns_only_its_schema_is_enough(postgres):
         url, "CREATE ROLE narrow LOGIN PASSWORD 'p@ss/word'; CREATE SCHEMA runjournal AUTHORIZATION narrow"
     )
     async with aclosing(
-        await opened(url.replace(f"app:{PASSWORD}", "narrow:p%40ss%2Fword") + "\r\n")
+        await opened(
+            url.replace(f"app:{PASSWORD}", "narrow:p%40ss%2Fword") + "?connect_timeout=5&sslmode=disable\r\n"
+        )
     ) as store:
         await store.renew("a", 60)
         assert await store.create(run("k"), b"", FIRST)
@@ -68,6 +70,12 @@ def test_what_is_wrong_is_said_once_and_without_the_password(cli, postgres):
         done = cli("ls", "--store", given, status=None)
         [line] = done.stderr.decode().splitlines()
         assert (done.returncode in (1, 2), message in line, PASSWORD in line) == (True, True, False), line
+
+
+def test_no_agent_inherits_the_password(cli, postgres, monkeypatch):
+    monkeypatch.setenv("PGPASSWORD", PASSWORD)
+    url = postgres.new_database().replace(f":{PASSWORD}", "")
+    assert PASSWORD.encode() not in cli("exec", "--store", url, "--", "env").stdout
 
 
 def test_no_output_shows_the_password(cli, postgres):

@@ -9,6 +9,7 @@ from runjournal.cli.common import Owner, RunId, StoreUrl, gist, read_prompt
 from runjournal.cli.options import Names
 from runjournal.cli.session import Session
 from runjournal.cli.terminal import one_line, say
+from runjournal.errors import InvalidRequest
 from runjournal.host import Run
 
 ApprovalId = Annotated[
@@ -22,7 +23,7 @@ async def approve(
     /,
     *,
     answer: Annotated[
-        Names | None, Parameter(help="The answer to a question. One for each, in order.")
+        Names | None, Parameter(help="An option's number, or text. One for each question.")
     ] = None,
     owner: Owner = "",
     store: StoreUrl = None,
@@ -30,7 +31,14 @@ async def approve(
     """Let a waiting agent run its tool, or answer its questions."""
 
     async def act(run: Run) -> str:
-        done = await run.approve(approval, answers=answer or ())
+        from runjournal.cli.asking import chosen
+
+        given = _checked(approval, "--answer")
+        asked = [each.questions for each in await run.approvals() if given in (None, each.id)]
+        if len(asked) == 1 and len(asked[0]) != len(answer or ()):
+            raise InvalidRequest(f"that approval has {len(asked[0])} questions; give --answer once for each")
+        answers = list(map(chosen, asked[0], answer or ())) if len(asked) == 1 else answer or ()
+        done = await run.approve(given, answers=answers)
         return (
             f"answered {done.id}" if done.questions else f"approved {done.id}: {done.tool} {gist(done.input)}"
         )
@@ -50,7 +58,7 @@ async def deny(
     """Refuse a waiting agent its tool, or decline its questions."""
 
     async def act(run: Run) -> str:
-        done = await run.deny(approval, reason=reason)
+        done = await run.deny(_checked(approval, "--reason"), reason=reason)
         return f"denied {done.id}: {done.tool} {gist(done.input)}"
 
     return await _tell(run_id, owner, store, act)
@@ -72,6 +80,12 @@ async def send(
         return "sent"
 
     return await _tell(run_id, owner, store, act)
+
+
+def _checked(approval: str | None, option: str) -> str | None:
+    if approval is not None and not approval.isdecimal():
+        raise InvalidRequest(f"an approval's id is a number; for text, use {option}")
+    return approval
 
 
 async def _tell(run_id: str, owner: str, store: str | None, act: Callable[[Run], Awaitable[str]]) -> int:

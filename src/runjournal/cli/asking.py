@@ -1,9 +1,12 @@
 """Puts a watched run's approvals to the person at the terminal."""
 
 import asyncio
+import difflib
 import os
+import re
 import termios
-from collections.abc import Awaitable, Callable
+import textwrap
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import suppress
 
 import msgspec
@@ -24,8 +27,7 @@ def describe(approval: Approval) -> list[str]:
     for question in approval.questions:
         lines += _question(question)
     if not approval.questions:
-        fields = approval.input if isinstance(approval.input, dict) else {"input": approval.input}
-        lines = [f"{name}: {_text(value)}".replace("\n", "\n    ") for name, value in fields.items()]
+        lines = "\n".join(_fields(approval.input)).split("\n")
     asks = "has a question" if approval.questions else f"asks to use {approval.tool}"
     reason = f" ({approval.reason})" if approval.reason else ""
     return [f"approval {approval.id}: the agent {asks}{reason}", *(f"  {line}" for line in lines)]
@@ -33,11 +35,27 @@ def describe(approval: Approval) -> list[str]:
 
 def _question(question: Question) -> list[str]:
     options = [f"{o.label}: {o.description}" if o.description else o.label for o in question.options]
-    return [question.text, *(f"  {number}. {option}" for number, option in enumerate(options, 1))]
+    return [
+        question.text + " (one or more, such as 1,2)" * question.multiple,
+        *(f"  {number}. {option}" for number, option in enumerate(options, 1)),
+    ]
 
 
-def _text(value: object) -> str:
-    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+def _fields(value: object) -> Iterator[str]:
+    """Text stays as it was written, and a file's old and new text become a diff."""
+    match value:
+        case {"newText": str(new), **rest} if isinstance(old := rest.pop("oldText", None) or "", str):
+            yield from _fields(rest)
+            yield from list(difflib.unified_diff(old.split("\n"), new.split("\n"), lineterm=""))[2:]
+        case dict():
+            for name, field in value.items():
+                text = "\n".join(_fields(field))
+                yield f"{name}:\n{textwrap.indent(text, '    ')}" if "\n" in text else f"{name}: {text}"
+        case [dict(), *_]:
+            for item in value:
+                yield from _fields(item)
+        case _:
+            yield value if isinstance(value, str) else msgspec.json.encode(value).decode()
 
 
 class Asker:
@@ -85,6 +103,7 @@ class Asker:
         except (EOFError, OSError, termios.error):
             self._close()
         finally:
+            self._renderer.prompt(None)
             asking.cancel()
             await asyncio.wait([asking])
 
@@ -93,9 +112,12 @@ class Asker:
         answers = []
         for question in approval.questions:
             which = f"{question.text} " if len(approval.questions) > 1 else ""
-            answers.append(_chosen(question, await self._read(f"{which}A number or your own words: ")))
-        typed = "y" if answers else await self._read("Allow? [y]es, [n]o, or say what to do instead: ")
-        if typed.lower() in ("y", "yes"):
+            answers.append(chosen(question, await self._read(f"{which}A number or your own words: ")))
+        typed = "y" if answers else ""
+        # "yes please" is no denial, and "yes, but…" is no plain yes.
+        while not typed or re.match(r"(?i)(y|yes)\W+\w|(ok|okay|sure|yeah|yep)\b", typed):
+            typed = await self._read("Allow? [y]es, [n]o, or say what to do instead: ")
+        if typed.lower().rstrip(".!") in ("y", "yes"):
             await self._run.approve(approval, answers=answers)
         else:
             await self._run.deny(approval, reason="" if typed.lower() in ("n", "no") else typed)
@@ -130,7 +152,7 @@ class Asker:
             self._terminal = None
 
 
-def _chosen(question: Question, typed: str) -> str:
+def chosen(question: Question, typed: str) -> str:
     labels = {str(number): option.label for number, option in enumerate(question.options, 1)}
     numbers = typed.replace(",", " ").split() if question.multiple else [typed]
     return ", ".join(labels[n] for n in numbers) if numbers and set(numbers) <= labels.keys() else typed

@@ -1,5 +1,6 @@
 """Commands that stop and remove runs."""
 
+import os
 from typing import Annotated
 
 from cyclopts import Parameter
@@ -8,6 +9,8 @@ from msgspec.structs import asdict
 from runjournal.cli.common import Json, MirrorUrl, Owner, RunId, RunIds, StoreUrl, brief_host, parse_duration
 from runjournal.cli.session import Session
 from runjournal.cli.terminal import say, say_json
+from runjournal.errors import InvalidRequest
+from runjournal.stores import store_from_url
 
 
 async def cancel(run_id: RunId, /, *, owner: Owner = "", store: StoreUrl = None) -> int:
@@ -50,7 +53,7 @@ async def prune(
     Results, patches and transcripts stay.
     """
     age_s = parse_duration("--older-than", older_than, bare_seconds=False) or 0
-    async with brief_host(store) as host:
+    async with brief_host(_existing(store)) as host:
         count = await host.prune(age_s)
     say(f"pruned {count} run{'s' * (count != 1)}")
 
@@ -64,6 +67,14 @@ async def sweep(
 ) -> None:
     """For a cron job: end the runs that have no host and are over, and try all owed clean-up."""
     age_s = parse_duration("--older-than", older_than, bare_seconds=False)
-    async with brief_host(store, mirror) as host:
+    async with brief_host(_existing(store), mirror) as host:
         swept = await host.sweep(prune_older_than=age_s)
     say_json(swept) if json else say(", ".join(f"{count} {name}" for name, count in asdict(swept).items()))
+
+
+def _existing(url: str | None) -> str | None:
+    """With a mistyped path, a cron job would tend an empty store for ever."""
+    path = getattr(store_from_url(url), "path", None)
+    if (url or os.environ.get("RUNJOURNAL_STORE")) and path and not path.exists():
+        raise InvalidRequest(f"there is no store at {path}")
+    return url

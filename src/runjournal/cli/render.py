@@ -14,6 +14,7 @@ from runjournal import events as ev
 from runjournal.cli.common import gist, show_duration, summary
 from runjournal.cli.terminal import literal, one_line, plain
 from runjournal.host import RunInfo
+from runjournal.records import Status
 
 STDOUT, STDERR = 1, 2
 
@@ -42,6 +43,8 @@ class Renderer:
         self._mid_line = {STDOUT: False, STDERR: False}
         self._status_shown = self._cancelling = False
         self._activity = "working"
+        self._prompt: str | None = None
+        self._open_approvals: set[str] = set()
         self._began = time.monotonic()
         self._calls: dict[str, tuple[str, str]] = {}
         # Reasoning and sub-agents' text, shown as one line when it ends.
@@ -75,24 +78,32 @@ class Renderer:
         text = literal(text) if exact else plain(text)
         self._put(STDERR, f"{Style.parse(style).render(text) if self._coloured else text}\n")
 
-    def prompt(self, text: str) -> None:
-        self._end_line(STDERR)
-        self._put(STDERR, literal(text))
+    def prompt(self, text: str | None) -> None:
+        """It stands in place of the live line until it is taken away with None."""
+        self._prompt = text
+        if text:
+            self._end_line(STDERR)
+            self._put(STDERR, literal(text))
 
     def answered(self) -> None:
         """The terminal has echoed a line."""
-        self._mid_line[STDERR] = False
+        self._prompt, self._mid_line[STDERR] = None, False
 
-    def status(self, *, cancelling: bool) -> None:
+    def status(self, status: Status) -> None:
         """Draw the live line, unless it would land in the middle of a sentence."""
+        cancelling = status == "cancelling"
         if cancelling and not self._cancelling:
             self._cancelling = True
             self.note("cancelling; what the agent has already written is still shown", "yellow")
         mid_line = self._mid_line[STDERR] or (self._one_screen and self._mid_line[STDOUT])
-        if self._live and not mid_line and not in_background():
+        if self._prompt and not mid_line:
+            # Other output has pushed it up.
+            self.prompt(self._prompt)
+        elif self._live and not mid_line and not in_background():
             elapsed_s = time.monotonic() - self._began
             spinner = _SPINNER[int(elapsed_s * 8) % len(_SPINNER)]
-            line = f"{spinner} {'cancelling' if cancelling else self._activity} · {show_duration(elapsed_s)}"
+            activity = "cancelling" if cancelling else "waiting" if self._open_approvals else self._activity
+            line = f"{spinner} {activity} · {show_duration(elapsed_s)}"
             self._pieces.append((STDERR, [_ERASE_LINE, Style(dim=self._coloured).render(_clip(line))]))
             self._status_shown = True
 
@@ -182,13 +193,12 @@ class Renderer:
                     "yellow",
                 )
             case "approval.requested":
-                self._activity = "waiting for approval"
+                self._open_approvals.add(str(value.get("approvalId")))
             case "approval.resolved":
-                self._activity = "working"
+                self._open_approvals.discard(str(value.get("approvalId")))
+                outcome = "answered" if value.get("answers") else value.get("outcome")
                 said = f": {value['reason']}" if value.get("reason") else ""
-                self.note(
-                    one_line(f"approval {value.get('approvalId')} {value.get('outcome')}{said}", _WIDTH)
-                )
+                self.note(one_line(f"approval {value.get('approvalId')} {outcome}{said}", _WIDTH))
             case "journal.skipped":
                 self.note(
                     f"! skipped a line of {value.get('bytes')} bytes, which is past the limit", "yellow"

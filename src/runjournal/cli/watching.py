@@ -9,10 +9,10 @@ from cyclopts import Parameter
 
 from runjournal.cli.common import Json, Owner, RunId, RunIds, StoreUrl, command_line, exit_status, summary
 from runjournal.cli.session import Session
-from runjournal.cli.terminal import say, say_json, write
-from runjournal.errors import RunJournalError
+from runjournal.cli.terminal import complain, say, say_json, write
+from runjournal.errors import HostClosed, StoreError, UnknownRun
 from runjournal.formats.encoding import decode_batch, envelope
-from runjournal.host import Run
+from runjournal.host import Run, RunInfo
 from runjournal.host.feed import patiently
 from runjournal.records import Batch
 
@@ -48,9 +48,14 @@ async def wait(
     """Wait for runs to end. The exit status is that of the first one that did not complete."""
     session = Session(store)
 
+    async def ended(run: Run) -> RunInfo:
+        if await run.waiting():
+            complain(f"run {run.id} waits for an approval; see it with: {command_line('show', run, store)}")
+        return await run.ended()
+
     async def work() -> int:
         runs = [await session.host.get(run_id, owner=owner) for run_id in run_ids]
-        infos = await asyncio.gather(*(run.ended() for run in runs))
+        infos = await asyncio.gather(*map(ended, runs))
         for info in infos:
             say_json(info) if json else say(f"{info.id}: {summary(info)}")
         return next(filter(None, map(exit_status, infos)), 0)
@@ -83,26 +88,28 @@ async def _print_for_people(session: Session, run: Run, after: str | None) -> No
     from runjournal.cli.asking import Asker
     from runjournal.cli.render import STDERR, Renderer
 
-    renderer = Renderer(verbatim=run.info.format == "text")
+    renderer, shown = Renderer(verbatim=run.info.format == "text"), run.seq_after(after)
 
     def render(batch: Batch) -> list[tuple[int, bytes]]:
+        nonlocal shown
         renderer.events(decode_batch(batch))
+        shown = batch.end
         return renderer.take()
 
     async def show_status() -> None:
         with suppress(OSError):
             while True:
                 await asyncio.sleep(_STATUS_INTERVAL_S)
-                renderer.status(cancelling=run.status == "cancelling")
+                renderer.status(run.status)
                 await session.write(renderer.take())
 
     async def caught_up() -> None:
         stored = run.info.events
-        while run.seq_after(session.last_event_id) < stored:
+        while shown < stored:
             await asyncio.sleep(0.01)
 
     async def ask() -> None:
-        with suppress(OSError, RunJournalError):
+        with suppress(OSError, HostClosed, StoreError, UnknownRun):
             await patiently(Asker(session, run, renderer, caught_up).serve)
 
     def clear_status() -> None:

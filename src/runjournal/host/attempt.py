@@ -137,5 +137,6 @@ class Attempt:
             self.on_caught_up()
         # The ticket sets the run's own secrets. Those of this host would not be masked.
         withheld = [*claim.record.spec.withheld, *(claim.context.settings.get("secrets") or ())]
+        withheld += ["PGPASSWORD"] if claim.context.store.url.startswith("postgres") else []
         await wrapper.launch(shell, claim.paths, ticket, withheld)
         return Sighting("alive") if new else None

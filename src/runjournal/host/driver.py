@@ -89,7 +89,9 @@ class Driver:
                 version = self.record.version
                 try:
                     return await (self._release() if self._releasing else self._try(reload=reload))
-                except (_CaughtUp, NeedsOtherHost):
+                except (_CaughtUp, NeedsOtherHost) as why:
+                    if isinstance(why, NeedsOtherHost):
+                        self._context.report(why)
                     await self._duties.close(_CALL_GRACE_S)
                     self._releasing = True
                 except (Interrupted, StaleCommit):

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from runjournal.errors import StoreError
+from runjournal.errors import RunJournalError, StoreError
 from runjournal.formats.sealing import seal, unseal
 from runjournal.host.checkpoint import Checkpoint, talk_of
 from runjournal.host.claim import Claim
@@ -31,7 +31,7 @@ _UNKNOWN = (
 )
 
 
-class NeedsOtherHost(Exception):
+class NeedsOtherHost(RunJournalError):
     """The agent has called a tool that this host lacks."""
 
 
@@ -123,7 +123,8 @@ class Duties:
                 checkpoint.unserved_since = time.time()
                 await claim.commit()
             if time.time() < checkpoint.unserved_since + TOOL_WAIT_S:
-                raise NeedsOtherHost
+                lacking = min(call.tool for call in calls.values() if call.tool not in tools)
+                raise NeedsOtherHost(f"run {claim.record.id!r} waits for a host that has the tool {lacking}")
         elif calls:
             checkpoint.unserved_since = None
         for key, call in calls.items():
@@ -151,6 +152,8 @@ class Duties:
                     return None
                 case bool(approved):
                     return checked_answer(approval, approved, "", [])
+                case str(answer) if approval.questions:
+                    return checked_answer(approval, True, "", [answer])
                 case str(reason):
                     return checked_answer(approval, False, reason, [])
                 case list(answers):

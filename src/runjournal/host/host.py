@@ -41,7 +41,7 @@ from runjournal.host.sweep import Swept, prune, sweep
 from runjournal.records import RunRecord, Spec, Status
 from runjournal.sandboxes import Local
 from runjournal.stores import Store, store_from_url
-from runjournal.tools import Rule, as_tools, name_of
+from runjournal.tools import Rule, as_tools, name_of, takes_two
 
 # A thread's next run waits this long for a cancel that is under way, as after a user's Stop.
 _CANCEL_WAIT_S = 10
@@ -85,7 +85,7 @@ class Host:
             raise InvalidRequest("max_running is at least 1")
         if not (lease_s := seconds("lease", lease)):
             raise InvalidRequest("a lease is longer than 0 seconds")
-        if on_approval is not None and not callable(on_approval):
+        if on_approval is not None and not takes_two(on_approval):
             raise InvalidRequest("on_approval is a function of an approval and its caller")
         self._mirror = None
         if (mirror := os.environ.get("RUNJOURNAL_MIRROR", "") if mirror is None else mirror) != "":
@@ -206,7 +206,7 @@ class Host:
         if thread_id is not None:
             check_id("thread id", thread_id)
         if statuses is not None and not set(statuses) <= set(get_args(Status)):
-            raise InvalidRequest(f"statuses is a list of some of: {', '.join(get_args(Status))}")
+            raise InvalidRequest(f"statuses is a list, and a status is one of: {', '.join(get_args(Status))}")
         if limit < 1 or not isinstance(before, Run | None):
             raise InvalidRequest("limit is at least 1, and before is the last Run of the previous page")
         whose = None if all_owners else owner or ""

@@ -1,9 +1,10 @@
 """Lets logs, metrics and traces see what a host does."""
 
 import logging
+import time
 from contextvars import ContextVar
 
-from runjournal.errors import RunJournalError
+from runjournal.errors import RunJournalError, StoreUnreachable
 from runjournal.records import Outcome, RunRecord
 
 logger = logging.getLogger("runjournal")
@@ -45,6 +46,15 @@ class LogObserver(Observer):
             )
 
 
+_REPEAT_S = 10
+_logged_at: dict[str, float] = {}
+
+
 def log_trouble(error: Exception) -> None:
+    """An outage of the store hits every run at once and again and again, and is logged now and then."""
+    if isinstance(error, StoreUnreachable):
+        if time.monotonic() - _logged_at.get(type(error).__name__, -_REPEAT_S) < _REPEAT_S:
+            return
+        _logged_at[type(error).__name__] = time.monotonic()
     unexpected = None if isinstance(error, RunJournalError) else error
     logger.warning("%s", error, exc_info=unexpected, extra=_fields(driven_run.get()))

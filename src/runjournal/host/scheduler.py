@@ -18,7 +18,7 @@ from runjournal.host.adoption import Adoption
 from runjournal.host.checkpoint import can_drive, paths_of
 from runjournal.host.context import Context
 from runjournal.host.driver import Driver
-from runjournal.host.duties import needs_other_host
+from runjournal.host.duties import NeedsOtherHost, needs_other_host
 from runjournal.host.feed import Feed
 from runjournal.host.mirror import only_mirror_left
 from runjournal.host.request import Private
@@ -266,6 +266,8 @@ class Scheduler:
             if not record.ended:
                 self._passed_over[key] = time.monotonic() + 60
         elif not brief and needs_other_host(self.context, record):
+            if key in self.context.feeds and key not in self._passed_over:
+                self.context.report(NeedsOtherHost(f"run {record.id!r} waits for a host that has its tools"))
             self._passed_over[key] = time.monotonic() + _CHORES_S
         else:
             self.drive(sandbox, record, brief=brief)

@@ -17,6 +17,8 @@ _CONNECT_S = 5
 _TABLE = re.compile(
     r"\b(FROM|JOIN|INTO|UPDATE|TABLE|REFERENCES|ON) (runs|specs|batches|inbox|aliases|attachments|hosts)\b"
 )
+# asyncpg would pass these to the server as settings.
+_LIBPQ_ONLY = re.compile(r"(?<=[?&])(connect_timeout|keepalives\w*|tcp_user_timeout|pgbouncer)=[^&]*&?")
 # Classes of SQLSTATE that pass: connections, conflicts, resources, locks, shutdowns, I/O, and a standby.
 _PASSING = ("08", "40", "53", "55", "57", "58", "25006")
 
@@ -57,7 +59,7 @@ class Link:
 
 class Database:
     def __init__(self, url: str, connections: int, timeout_s: float) -> None:
-        self._url, self._timeout_s = url, timeout_s
+        self._url, self._timeout_s = _LIBPQ_ONLY.sub("", url).rstrip("?&"), timeout_s
         self.name = _without_credentials(url)
         self.server = "PostgreSQL"
         self.direct = False
@@ -118,7 +120,7 @@ class Database:
         except asyncpg.PostgresError as error:
             said = str(error).partition("\n")[0]
             # PgBouncer reports a wrong password or database as a broken protocol.
-            refused = re.search("authentication failed|no such (database|user)", said)
+            refused = re.search("authentication failed|no such (database|user)|does not exist", said)
             if (error.sqlstate or "").startswith(_PASSING) and not refused:
                 raise StoreUnreachable(f"the store {self.name} is unavailable: {said}") from None
             raise StoreError(f"the store {self.name} refuses: {said}") from None
@@ -151,7 +153,11 @@ class Database:
     async def _migrate(self, connection: asyncpg.Connection) -> None:
         version = await _version(connection)
         if version < len(MIGRATIONS):
-            await connection.execute(_migration(version))
+            try:
+                await connection.execute(_migration(version))
+            except asyncpg.InsufficientPrivilegeError as error:
+                hint = "create the schema runjournal, with this role as its owner"
+                raise StoreError(f"the store {self.name} cannot be set up: {error}; {hint}") from None
             version = await _version(connection)
         if version > len(MIGRATIONS):
             raise StoreError(too_new(self.name, version))
