@@ -4,7 +4,6 @@ import asyncio
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -92,8 +91,7 @@ def test_a_seed_gives_the_same_history_in_any_process():
     for hash_seed in ("1", "2"):
         printed = subprocess.check_output(
             [sys.executable, "-c", code],
-            cwd=Path(__file__).parents[2],
-            env={**os.environ, "PYTHONHASHSEED": hash_seed},
+            env={**os.environ, "PYTHONHASHSEED": hash_seed, "PYTHONPATH": os.pathsep.join(sys.path)},
             text=True,
         )
         assert printed.split()[::-1] == digests
