@@ -168,6 +168,15 @@ class Orphan(Struct, frozen=True):
     deaths: int
 
 
+class Claimed(Struct, frozen=True):
+    """When a host took a run, by the store's clock, and how many events the run had by then."""
+
+    epoch: int
+    host: str
+    at: float
+    seq: int
+
+
 class Owed(Struct, frozen=True):
     """A clean-up, and why it last failed."""
 

@@ -4,6 +4,7 @@ import math
 import time
 import zlib
 
+from runjournal.host.identity import random_part
 from runjournal.records import Orphan
 
 # A run is failed when this many hosts in a row have died before they were through what it had written.
@@ -17,7 +18,7 @@ _QUEUED_S = 1.0
 
 class Adoption:
     def __init__(self, host_id: str) -> None:
-        self._host_id = host_id
+        self._host_id = random_part(host_id)
         self._quota = 0
         self._seen_at: dict[str, float] = {}
 

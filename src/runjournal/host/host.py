@@ -22,6 +22,7 @@ from runjournal.errors import (
 from runjournal.events import RunStarted
 from runjournal.formats.encoding import encode_batch
 from runjournal.host.context import Context
+from runjournal.host.identity import new_host_id
 from runjournal.host.observer import LogObserver, Observer, log_trouble
 from runjournal.host.request import (
     Duration,
@@ -111,7 +112,7 @@ class Host:
         if self._opened:
             raise InvalidRequest("this host is already open")
         context = Context(
-            os.urandom(8).hex(),
+            new_host_id(),
             self._store,
             self.settings,
             Slots(self._max_running),

@@ -23,7 +23,7 @@ from runjournal.host.scheduler import Scheduler
 from runjournal.host.verify import Verified, verify
 from runjournal.journal import wrapper
 from runjournal.journal.paths import JournalPaths
-from runjournal.records import Batch, Failure, Outcome, RunRecord, Status, Usage
+from runjournal.records import Batch, Claimed, Failure, Outcome, RunRecord, Status, Usage
 from runjournal.sandboxes.abandoned import Abandoned
 from runjournal.stores import Store
 from runjournal.talk import Approval
@@ -275,6 +275,10 @@ class Run:
             if answer is not None or start == 0:
                 return answer or ""
             window *= 16
+
+    async def claims(self) -> list[Claimed]:
+        """Which host took the run when, oldest first."""
+        return await self._store.claims(self._record.key)
 
     async def diff(self) -> bytes | None:
         return await self._store.attachment(self._record.key, "patch")

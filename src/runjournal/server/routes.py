@@ -52,7 +52,7 @@ async def health(service: Service, request: Request, owner: None) -> Response:
 
 async def scrape(service: Service, request: Request, owner: str, metrics: Metrics) -> Response:
     """Prometheus metrics. They cover every owner, so only an operator may read them."""
-    if owner and owner not in service.operators:
+    if not service.is_operator(owner):
         raise HTTPException(403, "only an operator may read the metrics")
     return Response(await metrics.render(), headers=PRIVATE, media_type=MEDIA_TYPE)
 
@@ -87,6 +87,8 @@ def operations(metrics: Metrics) -> list[Operation]:
         ),
         Operation("POST", "/runs/{id}/ticket", runs.ticket, {JSON: runs.Ticket}),
         Operation("GET", "/runs/{id}/transcript", runs.transcript, {JSON: runs.RunTranscript}),
+        Operation("GET", "/runs/{id}/prompt", runs.prompt, {JSON: runs.RunPrompt}),
+        Operation("GET", "/runs/{id}/claims", runs.claims, {JSON: runs.RunClaims}),
         Operation("GET", "/runs/{id}/diff", runs.diff, {"text/x-diff": None}),
         Operation("POST", "/runs/{id}/cancel", runs.cancel, {JSON: Report}),
         Operation("POST", "/runs/{id}/messages", runs.message, {JSON: Report}, runs.NewMessage),

@@ -1,5 +1,6 @@
 """The runs API."""
 
+from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import unquote
 
@@ -10,7 +11,7 @@ from starlette.responses import Response
 
 from runjournal.errors import InvalidRequest, RunActive, UnknownRun
 from runjournal.events import Message
-from runjournal.host import Run, RunInfo
+from runjournal.host import Run, RunInfo, identity
 from runjournal.server.access import TICKET_S, make_ticket, redeem_ticket
 from runjournal.server.service import Service
 from runjournal.server.streams import SSE, Cursor, EventStream
@@ -46,6 +47,24 @@ class RunPage(Struct):
 
 class RunTranscript(Struct):
     messages: list[Message]
+
+
+class RunClaim(Struct):
+    """`host` numbers this run's hosts from 1. `events` is how many the run had when it was claimed."""
+
+    epoch: int
+    host: int
+    label: str | None
+    claimed_at: datetime
+    events: int
+
+
+class RunClaims(Struct):
+    claims: list[RunClaim]
+
+
+class RunPrompt(Struct):
+    text: str
 
 
 class Ticket(Struct):
@@ -118,6 +137,28 @@ async def ticket(service: Service, request: Request, owner: str) -> Response:
 async def transcript(service: Service, request: Request, owner: str) -> Response:
     """The run's messages so far. They outlive pruning."""
     return json_response(RunTranscript(await (await _run(service, request, owner)).transcript()))
+
+
+async def prompt(service: Service, request: Request, owner: str) -> Response:
+    """The run's prompt, which is not among its events."""
+    messages = await (await _run(service, request, owner)).prompt()
+    return json_response(RunPrompt("".join(str(message.content) for message in messages)))
+
+
+async def claims(service: Service, request: Request, owner: str) -> Response:
+    """Which host drove the run when. Only an operator gets `label`, which names a machine and a process."""
+    numbers: dict[str, int] = {}
+    told = [
+        RunClaim(
+            claim.epoch,
+            numbers.setdefault(claim.host, len(numbers) + 1),
+            identity.label(claim.host) if service.is_operator(owner) else None,
+            datetime.fromtimestamp(claim.at, UTC),
+            claim.seq,
+        )
+        for claim in await (await _run(service, request, owner)).claims()
+    ]
+    return json_response(RunClaims(told))
 
 
 async def diff(service: Service, request: Request, owner: str) -> Response:

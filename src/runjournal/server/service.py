@@ -38,6 +38,9 @@ class Service:
     # The owner, run id and thread id of each start under way, so that a Stop which overtakes one can wait.
     _starting: dict[asyncio.Event, tuple[str, str | None, str | None]] = field(default_factory=dict)
 
+    def is_operator(self, owner: str) -> bool:
+        return not owner or owner in self.operators
+
     async def start(
         self,
         connection: HTTPConnection,

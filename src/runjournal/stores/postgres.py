@@ -78,7 +78,7 @@ class PostgresStore(SqlStore):
 
     async def change(self, sql: str, then: Sequence[str] | None = None, /, **values: Any) -> Row | None:
         steps = "".join(f", step{number} AS ({step})" for number, step in enumerate(then or ()))
-        given, told = ("1", "1") if then is None else ("n, inbox, status, epoch", "status, epoch")
+        given, told = ("1", "1") if then is None else ("n, inbox, events, status, epoch", "status, epoch")
         # Two statements that add the same name each pass its check, and the index stops the second.
         with suppress(asyncpg.UniqueViolationError):
             for row in await self.rows(

@@ -15,7 +15,8 @@ from runjournal.stores.schema import MIGRATIONS, too_new
 
 _CONNECT_S = 5
 _TABLE = re.compile(
-    r"\b(FROM|JOIN|INTO|UPDATE|TABLE|REFERENCES|ON) (runs|specs|batches|inbox|aliases|attachments|hosts)\b"
+    r"\b(FROM|JOIN|INTO|UPDATE|TABLE|REFERENCES|ON)"
+    r" (runs|specs|batches|inbox|aliases|claims|attachments|hosts)\b"
 )
 # asyncpg would pass these to the server as settings.
 _LIBPQ_ONLY = re.compile(r"(?<=[?&])(connect_timeout|keepalives\w*|tcp_user_timeout|pgbouncer)=[^&]*&?")

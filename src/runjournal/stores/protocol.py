@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import Literal, Protocol
 
-from runjournal.records import Batch, Commit, Counts, Entry, Head, Orphan, Owed, RunRecord, Status
+from runjournal.records import Batch, Claimed, Commit, Counts, Entry, Head, Orphan, Owed, RunRecord, Status
 
 Attachment = Literal["patch", "transcript"]
 Appended = Literal["stored", "repeated", "closed"]
@@ -104,6 +104,9 @@ class Store(Protocol):
 
         To take it from a host that did not give it up raises its `deaths`.
         """
+
+    async def claims(self, key: str, limit: int = 1000) -> list[Claimed]:
+        """The latest claims that `create` and `claim` have made on a run, oldest first."""
 
     async def vouch(self, key: str, epoch: int) -> None:
         """Set `deaths` back to 0, if the claim is current."""

@@ -79,6 +79,14 @@ MIGRATIONS: list[list[str]] = [
             PRIMARY KEY (run, id),
             UNIQUE (owner, id)
         )""",
+        f"""CREATE TABLE claims (
+            {_RUN},
+            epoch BIGINT NOT NULL,
+            host TEXT NOT NULL,
+            claimed_at DOUBLE PRECISION NOT NULL,
+            seq BIGINT NOT NULL,
+            PRIMARY KEY (run, epoch)
+        )""",
         f"""CREATE TABLE attachments (
             {_RUN},
             name TEXT NOT NULL,

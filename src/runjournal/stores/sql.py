@@ -16,6 +16,7 @@ from runjournal.errors import StaleCommit, StoreError
 from runjournal.limits import KIB, MIB
 from runjournal.records import (
     Batch,
+    Claimed,
     Commit,
     Counts,
     Entry,
@@ -47,6 +48,7 @@ _ENDED = "key = :key AND ended_at IS NOT NULL"
 _UNWATCHED = "watched_at + unwatched_s < NOW AND due_at = 0 AND status NOT IN ('waiting', 'cancelling')"
 
 _ADD_BATCH = "INSERT INTO batches SELECT n, :end_seq, :count, :by_host, :crc, :data FROM hit"
+_ADD_CLAIM = "INSERT INTO claims SELECT n, epoch, :host, NOW, events FROM hit"
 # The batches after :seq that come to about :bytes.
 _PAGE = f"""run = {_RUN} AND end_seq > :seq AND end_seq <= (
     SELECT max(end_seq) FROM (
@@ -71,7 +73,7 @@ class SqlStore(ABC):
         """Run `sql`, and if it changed a row, the statements of `then`, all atomically.
 
         None says that nothing changed. Where `then` is given, even empty, `sql` changes the run `:key`:
-        they see its `n` and `inbox` as the table `hit`, and the result is its status and epoch.
+        the table `hit` has its `n`, `inbox`, `events` and `epoch`, and the result is its status and epoch.
         """
 
     @abstractmethod
@@ -95,6 +97,7 @@ class SqlStore(ABC):
             "INSERT INTO specs SELECT n, :workdir, :agent, :spec FROM hit",
             "INSERT INTO inbox (run, entry, data) SELECT n, 0, :prompt FROM hit",
             _ADD_BATCH,
+            _ADD_CLAIM,
         ]
         if previous:
             values |= {"previous": previous.key, "retired": int(previous.retired)}
@@ -210,7 +213,7 @@ class SqlStore(ABC):
             "UPDATE runs SET host = :host, epoch = epoch + 1,"
             " deaths = deaths + CASE WHEN host IN ('', :host) THEN 0 ELSE 1 END"
             f" WHERE {_LIVE} AND (host = :host OR NOT ALIVE(runs.host))",
-            [],
+            [_ADD_CLAIM],
             key=key,
             host=host,
         )
@@ -220,6 +223,10 @@ class SqlStore(ABC):
             self.announce(key)
             return record
         return None
+
+    async def claims(self, key: str, limit: int = 1000) -> list[Claimed]:
+        sql = f"SELECT epoch, host, claimed_at, seq FROM claims WHERE run = {_RUN} ORDER BY epoch DESC"
+        return [Claimed(*row) for row in await self.rows(f"{sql} LIMIT :limit", key=key, limit=limit)][::-1]
 
     async def vouch(self, key: str, epoch: int) -> None:
         await self.change(

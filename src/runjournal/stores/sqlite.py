@@ -115,7 +115,7 @@ class SQLiteStore(SqlStore):
 @cache
 def _dialect(sql: str) -> str:
     sql = re.sub(r"AMONG\((:\w+)\)", r"IN (SELECT value FROM json_each(\1))", sql)
-    sql = sql.replace("FROM hit", "FROM (SELECT n, inbox, status, epoch FROM runs WHERE key = :key)")
+    sql = sql.replace("FROM hit", "FROM (SELECT n, inbox, events, status, epoch FROM runs WHERE key = :key)")
     return sql.replace("NOW", "now()").replace("FOR_UPDATE", "")
 
 

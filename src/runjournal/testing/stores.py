@@ -120,6 +120,18 @@ class StoreContract:
 
     @case
     @staticmethod
+    async def test_each_claim_is_remembered_and_a_refused_one_is_not(store: Store) -> None:
+        await store.commit(STEP)
+        assert not await store.claim("k", "b")
+        await store.release("k", 1)
+        assert await store.claim("k", "b")
+        first, second = await store.claims("k")
+        assert [(each.epoch, each.host, each.seq) for each in (first, second)] == [(1, "a", 1), (2, "b", 3)]
+        assert 0 < first.at <= second.at
+        assert (await store.claims("k", 1), await store.claims("unknown")) == ([second], [])
+
+    @case
+    @staticmethod
     async def test_an_alias_finds_its_run_for_its_owner_and_goes_with_it(store: Store) -> None:
         await store.create(run("k2"), b"", FIRST)
         for key, alias, note in [("k", "x", b"1"), ("k", "x", b"2"), ("k2", "x", b"3"), ("k", "k2", b"4")]:
