@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench chaos simulate tools
+.PHONY: demo test lint bench chaos simulate tools vendor
 
 demo: .venv/.product
 	$(BIN)/runjournal demo
@@ -32,6 +32,10 @@ simulate: .venv/.dev
 tools:
 	cd tests/tools && npm install --ignore-scripts --no-package-lock --no-audit --no-fund
 	cd examples/react && npm install --ignore-scripts --no-package-lock --no-audit --no-fund
+
+# Copies the console's libraries afresh, at the versions pinned beside them. Needs npm.
+vendor:
+	sh src/runjournal/server/console/vendor/refresh.sh
 
 .venv/.product: pyproject.toml
 	$(PYTHON) -m venv .venv
