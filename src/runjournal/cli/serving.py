@@ -77,6 +77,9 @@ def serve(
         def ready() -> None:
             address, bound, *_ = listener.getsockname()
             say(f"runjournal is serving on http://{f'[{address}]' if ':' in address else address}:{bound}")
+            # A token that was given may be a shared secret, and a container's terminal is often a log.
+            own = process.kept_token(token_file) if given is None else None
+            say(f"The console is at {process.console_link(address, bound, own)}")
             if given is None:
                 say(f"Clients send `Authorization: Bearer TOKEN`. The token is in {token_file}")
             if not ipaddress.ip_address(address).is_loopback:

@@ -20,6 +20,7 @@ from runjournal.errors import InvalidRequest, RunJournalError
 from runjournal.host import Host
 from runjournal.host.request import Duration, OnBusy, check_on_busy, seconds
 from runjournal.server.access import Auth, check_origin, checked_origins, lift_subprotocol_token, owner_of
+from runjournal.server.assets import console_routes, to_trailing_slash
 from runjournal.server.logs import log_failure, log_request
 from runjournal.server.metrics import Metrics
 from runjournal.server.openapi import document
@@ -44,12 +45,13 @@ def create_app(
     on_busy: OnBusy = "error",
     heartbeat: Duration = HEARTBEAT_S,
     tracing: bool = False,
+    console: bool = True,
 ) -> Starlette:
     """An app to serve, or to mount in another. A mounted app's parent opens the host in its lifespan.
 
     `auth(request)` gives the owner, or None to refuse. `configure(owner, request)` gives the settings of
     a run that is about to start. Either may be async, or raise HTTPException. `origins` are the other
-    sites whose pages may call, and `operators` the owners who may read /metrics.
+    sites whose pages may call, and `operators` the owners who may read /metrics and hosts' names.
     """
     if not callable(auth):
         raise InvalidRequest("auth is a function from a request to its owner, such as bearer_token(TOKEN)")
@@ -101,6 +103,7 @@ def create_app(
         routes=[
             *(Route(path, _endpoint(service, ops), methods=list(ops)) for path, ops in by_path.items()),
             WebSocketRoute("/chat/ws", socket),
+            *(console_routes() if console else ()),
         ],
         middleware=middleware,
         exception_handlers={HTTPException: _refuse},
@@ -149,7 +152,7 @@ def _endpoint(service: Service, by_method: dict[str, Operation]) -> Callable[[Re
 
 async def _refuse(request: Request, error: Any) -> Response:
     """For an unknown path or method."""
-    return error_response(error)
+    return to_trailing_slash(request) or error_response(error)
 
 
 class _KeepEscapedSlashes:

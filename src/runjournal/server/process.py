@@ -7,9 +7,11 @@ import resource
 import secrets
 import signal
 import socket
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from urllib.parse import quote
 
 import uvicorn
 import uvloop
@@ -42,6 +44,13 @@ def kept_token(path: Path) -> str:
             os.link(draft, path)
         draft.unlink()
     return path.read_text("utf-8-sig", "replace").strip()
+
+
+def console_link(address: str, port: int, token: str | None) -> str:
+    """It has the token only on a terminal: a pipe or a file is likely to be a log."""
+    reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(address, address)
+    url = f"http://{f'[{reachable}]' if ':' in reachable else reachable}:{port}/"
+    return f"{url}#token={quote(token, safe='')}" if token and sys.stdout.isatty() else url
 
 
 def listen(address: str, port: int) -> socket.socket:

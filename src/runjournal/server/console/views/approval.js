@@ -1,0 +1,67 @@
+// An approval or a question that waits for a person.
+import { post, runPath } from "../data/api.js";
+import { listing } from "../data/listing.js";
+import { revealed } from "./format.js";
+import { Fields, Problem } from "./parts.js";
+import { html, useAction, useState } from "./ui.js";
+
+// What is approved is shown whole, with nothing in it hidden.
+const Whole = ({ text }) => html`<pre>${revealed(text)}</pre>`;
+
+export function Approval({ run, approval }) {
+  const { id, tool, input, questions } = approval;
+  const [reason, setReason] = useState("");
+  const [answers, setAnswers] = useState(questions.map(() => ""));
+  const [answered, setAnswered] = useState(false);
+  const { busy, error, act } = useAction();
+  const asks = questions.length > 0;
+  const off = busy || answered;
+  const answer = (body) =>
+    act(async () => {
+      await post(runPath(run.id, "approvals", id), body).finally(() => (run.refresh(), listing.refresh()));
+      setAnswered(true);
+    });
+  const deny = () => answer({ approved: false, reason });
+  return html`
+    <section class="approval" tabindex="-1" aria-label=${asks ? "Question" : "Approval"}>
+      <h2>${asks ? "The agent asks" : html`Allow <code>${revealed(tool)}</code>?`}</h2>
+      ${approval.reason && html`<p>${approval.reason}</p>`}
+      ${asks
+        ? questions.map((question, n) => html`
+            <${Question} ...${question} answer=${answers[n]} onAnswer=${(text) => setAnswers(answers.with(n, text))} />
+          `)
+        : html`<${Fields} value=${input} Text=${Whole} />`}
+      <${Problem} error=${error} />
+      <div class="line">
+        <button class="primary" disabled=${off || answers.some((text) => !text.trim())} onClick=${() => answer({ approved: true, answers })}>
+          ${asks ? "Answer" : "Approve"}
+        </button>
+        <button disabled=${off} onClick=${deny}>${asks ? "Decline" : "Deny"}</button>
+        ${!asks && html`
+          <input aria-label="Reason for denying" placeholder="Why not, or what to do instead" value=${reason}
+            onInput=${(event) => setReason(event.target.value)}
+            onKeyDown=${(event) => event.key === "Enter" && !event.isComposing && reason && deny()} />
+        `}
+      </div>
+    </section>
+  `;
+}
+
+function Question({ text, options, multiple, answer, onAnswer }) {
+  const isChosen = (label) => (multiple ? `, ${answer}, `.includes(`, ${label}, `) : answer === label);
+  function choose(label) {
+    const labels = options.map((option) => option.label);
+    onAnswer(multiple ? labels.filter((each) => isChosen(each) !== (each === label)).join(", ") : label);
+  }
+  return html`
+    <fieldset>
+      <legend>${text}</legend>
+      ${options.map(({ label, description }) => html`
+        <button aria-pressed=${isChosen(label)} onClick=${() => choose(label)}>
+          ${label}${description && html`<small>${description}</small>`}
+        </button>
+      `)}
+      <input aria-label=${text} placeholder="Your answer" value=${answer} onInput=${(event) => onAnswer(event.target.value)} />
+    </fieldset>
+  `;
+}
