@@ -34,7 +34,11 @@ export async function request(path, { body, headers, signal } = {}) {
   if (response.status === 401 && token === session.token) session.set({ refused: true });
   // A proxy's error page is not JSON.
   const problem = (await response.json().catch(() => null))?.error;
-  throw new ApiError(response.status, problem?.code, problem?.message ?? `The server answered ${response.status}.`);
+  throw new ApiError(
+    response.status,
+    problem?.code,
+    problem?.message ?? `The server answered ${response.status}.`,
+  );
 }
 
 const json = (response) => response.json().catch(() => Promise.reject(unreachable()));
@@ -48,5 +52,7 @@ export const post = (path, body = {}) => request(path, { body }).then(json);
 
 // `crypto.randomUUID` is missing on a page served by plain HTTP.
 export function newId() {
-  return Array.from(crypto.getRandomValues(new Uint8Array(6)), (n) => n.toString(16).padStart(2, "0")).join("");
+  return Array.from(crypto.getRandomValues(new Uint8Array(6)), (n) => n.toString(16).padStart(2, "0")).join(
+    "",
+  );
 }

@@ -52,7 +52,10 @@ export function poll(step, everyMs, signal) {
   (async () => {
     while (!signal.aborted) {
       const hurried = new Promise((resolve) => (hurry = resolve));
-      const error = await step().then(() => null, (error) => error);
+      const error = await step().then(
+        () => null,
+        (error) => error,
+      );
       if (!signal.aborted) connection.report(step, error);
       await Promise.race([hurried, pause(document.hidden ? HIDDEN_MS : error ? RETRY_MS : everyMs)]);
     }

@@ -20,7 +20,8 @@ export function parsePatch(patch) {
       [before, after, inHunk] = [Number(hunk[1]), Number(hunk[2]), true];
       lines.push({ kind: "hunk", text });
     } else if (!inHunk) {
-      if (NOTABLE.test(text)) lines.push({ kind: "hunk", text: text.replace("GIT binary patch", "binary file") });
+      if (NOTABLE.test(text))
+        lines.push({ kind: "hunk", text: text.replace("GIT binary patch", "binary file") });
     } else if (text[0] === "+") {
       file.added++;
       lines.push({ kind: "added", text, after: after++ });
@@ -28,7 +29,9 @@ export function parsePatch(patch) {
       file.removed++;
       lines.push({ kind: "removed", text, before: before++ });
     } else {
-      lines.push(text[0] === " " ? { kind: "same", text, before: before++, after: after++ } : { kind: "hunk", text });
+      lines.push(
+        text[0] === " " ? { kind: "same", text, before: before++, after: after++ } : { kind: "hunk", text },
+      );
     }
   }
   return { files, lines };

@@ -56,7 +56,10 @@ class Listing extends Store {
     const fresh = new Map([...live.runs, ...head.runs].map((run) => [run.id, run]));
     const justEnded = live.next ? [] : (this.runs ?? []).filter((run) => !run.ended_at && !fresh.has(run.id));
     for (const { id } of justEnded.slice(0, 5)) {
-      fresh.set(id, await get(runPath(id)).catch((error) => (error.status === 404 ? null : Promise.reject(error))));
+      fresh.set(
+        id,
+        await get(runPath(id)).catch((error) => (error.status === 404 ? null : Promise.reject(error))),
+      );
     }
     const waiting = live.next ? await get("runs", { status: "waiting", limit: 1000 }) : live;
     if (filters !== this.filters) return;

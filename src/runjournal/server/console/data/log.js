@@ -8,12 +8,21 @@ const OUTPUT = new Map([
   ["setup.output", "Setup output"],
   ["sandbox.progress", "Sandbox"],
 ]);
-const NOTED = new Set(["agent.retry", "agent.error", "permission.denied", "journal.skipped", "event.cut", "file.changed"]);
+const NOTED = new Set([
+  "agent.retry",
+  "agent.error",
+  "permission.denied",
+  "journal.skipped",
+  "event.cut",
+  "file.changed",
+]);
 
 export const asText = (value) => (typeof value === "string" ? value : (JSON.stringify(value, null, 2) ?? ""));
 
 function contentText(content) {
-  return Array.isArray(content) ? content.map((part) => part.text ?? `[${part.type}]`).join("\n") : asText(content);
+  return Array.isArray(content)
+    ? content.map((part) => part.text ?? `[${part.type}]`).join("\n")
+    : asText(content);
 }
 
 export class Log {
@@ -22,6 +31,7 @@ export class Log {
   items = [];
   /** RUN_FINISHED or RUN_ERROR. */
   end = null;
+  fromTranscript = false;
   model = "";
   /** Counts the events after which the run's record is worth reading again. */
   turningPoints = 0;
@@ -35,16 +45,23 @@ export class Log {
 
   /** For a pruned run, which has only these left. */
   addTranscript(messages) {
+    this.fromTranscript = true;
     for (const { id, role, content, toolCalls, toolCallId, error, subagentRunId } of messages) {
       if (role === "tool") {
         this.#update("tool", toolCallId, { result: contentText(content), failed: Boolean(error) });
       } else if (content) {
-        const item = this.#begin({ subagentRunId }, role === "reasoning" ? role : "text", id, { role, body: new Pieces() });
+        const item = this.#begin({ subagentRunId }, role === "reasoning" ? role : "text", id, {
+          role,
+          body: new Pieces(),
+        });
         item.body.add(contentText(content));
         item.done = true;
       }
       for (const call of toolCalls ?? []) {
-        this.#begin({ subagentRunId }, "tool", call.id, { name: call.function.name, args: call.function.arguments });
+        this.#begin({ subagentRunId }, "tool", call.id, {
+          name: call.function.name,
+          args: call.function.arguments,
+        });
       }
     }
   }
@@ -97,9 +114,12 @@ export class Log {
     if (OUTPUT.has(name)) {
       const title = OUTPUT.get(name);
       const last = this.#siblings(event).at(-1);
-      const item = last?.title === title ? last : this.#begin(event, "output", null, { title, body: new Pieces(), open: true });
+      const item =
+        last?.title === title
+          ? last
+          : this.#begin(event, "output", null, { title, body: new Pieces(), open: true });
       const text = asText(value.text);
-      // Setup output comes in arbitrary cuts, and the others as lines.
+      // Setup output may be cut in mid-line.
       item.body.add(name === "setup.output" || text.endsWith("\n") ? text : `${text}\n`);
     } else if (NOTED.has(name)) {
       this.#begin(event, "note", null, { name, value });
@@ -112,7 +132,8 @@ export class Log {
       this.turningPoints++;
       this.#update("asked", asText(value.approvalId), { answer: value });
     } else if (name === "message.abandoned") {
-      for (const kind of ["text", "reasoning"]) this.#update(kind, asText(value.messageId), { abandoned: true });
+      for (const kind of ["text", "reasoning"])
+        this.#update(kind, asText(value.messageId), { abandoned: true });
     } else if (name === "tool.abandoned") {
       this.#update("tool", asText(value.toolCallId), { abandoned: true });
     } else if (name.endsWith(".session-id") && value.model) {
@@ -152,7 +173,8 @@ export function rowsOf(items, extras = [], depth = 0, rows = []) {
     if (item.kind !== "text") rows.push({ item, depth });
     if (item.body && (item.kind === "text" || item.open)) {
       const pieces = item.body.settled();
-      for (const piece of pieces) if (piece.text) rows.push({ item, depth, piece, last: piece === pieces.at(-1) });
+      for (const piece of pieces)
+        if (piece.text) rows.push({ item, depth, piece, last: piece === pieces.at(-1) });
     }
     if (item.items && item.open) rowsOf(item.items, [], depth + 1, rows);
   }

@@ -19,7 +19,7 @@ export class Pieces {
 
   settled() {
     if (this.#unsettled) {
-      for (let last, cut; (cut = findCut((last = this.list.at(-1)))); ) {
+      for (let last, cut; (cut = findCut((last = this.list.at(-1))));) {
         this.list.push({ text: last.text.slice(cut.at), fence: cut.fence });
         last.text = last.text.slice(0, cut.at);
       }

@@ -4,34 +4,42 @@ import { connection, pause } from "./connection.js";
 
 // Three of the server's default heartbeats. To resume for nothing does no harm.
 const SILENCE_MS = 45_000;
+// A connection can die without a sign, as when a laptop sleeps. This is for one that is known to lag.
+const STALLED_MS = 3000;
 const FIRST_RETRY_MS = 250;
 const LAST_RETRY_MS = 3000;
 // The run is unknown or pruned, or its id now names another run.
 const FINAL = new Set(["unknown-run", "events-pruned", "invalid-event-id", "invalid-request"]);
 
-/** Gives `take` lists of `{id, data}` until it returns true. Throws what a retry cannot mend. */
-export async function follow(runId, take, signal) {
+/**
+ * Gives `take` lists of `{id, data}` until it returns true. `isBehind()` says that more are known to be stored.
+ * Throws what a retry cannot mend.
+ */
+export async function follow(runId, take, isBehind, signal) {
   let lastId, attempt;
   let retryMs = FIRST_RETRY_MS;
+  let patienceMs = STALLED_MS;
   signal.addEventListener("abort", () => attempt.abort());
   try {
     while (!signal.aborted) {
       attempt = new AbortController();
       let silent = false;
-      let watchdog;
-      const heard = () => {
-        clearTimeout(watchdog);
-        watchdog = setTimeout(() => ((silent = true), attempt.abort()), SILENCE_MS);
-      };
+      let heardAt = Date.now();
+      const watchdog = setInterval(() => {
+        silent = Date.now() - heardAt > (isBehind() ? patienceMs : SILENCE_MS);
+        if (!silent) return;
+        // The link may only be slow.
+        patienceMs = Math.min(patienceMs * 2, SILENCE_MS);
+        attempt.abort();
+      }, 1000);
       try {
-        heard();
         const headers = lastId ? { "last-event-id": lastId } : {};
         const response = await request(runPath(runId, "events"), { headers, signal: attempt.signal });
         connection.report(take, null);
         for await (const events of frames(response.body)) {
-          heard();
+          heardAt = Date.now();
           if (!events.length) continue;
-          retryMs = FIRST_RETRY_MS;
+          [retryMs, patienceMs] = [FIRST_RETRY_MS, STALLED_MS];
           lastId = events.at(-1).id;
           if (take(events)) return;
         }
@@ -41,7 +49,7 @@ export async function follow(runId, take, signal) {
         if (signal.aborted || silent) continue;
         connection.report(take, error.status ? error : unreachable());
       } finally {
-        clearTimeout(watchdog);
+        clearInterval(watchdog);
         attempt.abort();
       }
       await pause(retryMs);
@@ -56,7 +64,7 @@ export async function follow(runId, take, signal) {
 async function* frames(body) {
   const reader = body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
-  for (let read; !(read = await reader.read()).done; ) {
+  for (let read; !(read = await reader.read()).done;) {
     rest += read.value;
     // An event may be megabytes long, and is not searched again for each piece of it.
     const whole = read.value.includes("\n") ? rest.split("\n\n") : [rest];
@@ -64,7 +72,8 @@ async function* frames(body) {
     const events = [];
     for (const frame of whole) {
       const data = frame.indexOf("\ndata: ");
-      if (frame.startsWith("id: ") && data > 0) events.push({ id: frame.slice(4, data), data: frame.slice(data + 7) });
+      if (frame.startsWith("id: ") && data > 0)
+        events.push({ id: frame.slice(4, data), data: frame.slice(data + 7) });
     }
     yield events;
   }

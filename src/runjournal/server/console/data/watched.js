@@ -36,7 +36,8 @@ export class Watched extends Store {
 
   async #follow(signal) {
     try {
-      await follow(this.id, (events) => this.#take(events), signal);
+      const isBehind = () => this.info?.events > this.log.events.length;
+      await follow(this.id, (events) => this.#take(events), isBehind, signal);
     } catch (error) {
       if (error.code === "invalid-event-id") {
         this.set({ log: new Log(), info: null, prompt: null, claims: [] });
@@ -92,7 +93,7 @@ export class Watched extends Store {
     this.set({ info, turns, approvals: info.approvals ?? [] });
     if (this.claims.at(-1)?.epoch !== info.epoch) this.set(await get(`${path}/claims`));
     if (info.pruned && !this.log.end && !this.log.fromTranscript) {
-      const log = Object.assign(new Log(), { fromTranscript: true });
+      const log = new Log();
       log.addTranscript((await get(`${path}/transcript`)).messages.slice(this.prompt ? 1 : 0));
       this.set({ log });
     }

@@ -22,7 +22,9 @@ export function App() {
     forBrowser.set("theme", theme);
   }, [theme]);
   const nextTheme = () => setTheme(THEMES[(THEMES.indexOf(theme) + 1) % THEMES.length]);
-  return refused ? html`<${SignIn} />` : html`<${Console} key=${token} theme=${theme} nextTheme=${nextTheme} />`;
+  return refused
+    ? html`<${SignIn} />`
+    : html`<${Console} key=${token} theme=${theme} nextTheme=${nextTheme} />`;
 }
 
 function Console({ theme, nextTheme }) {
@@ -34,16 +36,19 @@ function Console({ theme, nextTheme }) {
         <a class="brand" href="#"><img src="console/icon.svg" alt="" />runjournal</a>
         <${Attention} />
         <${ConnectionState} />
-        <button class="quiet wide-only" aria-label="Keyboard shortcuts" title="Keyboard shortcuts" onClick=${showKeys}>
+        <button class="quiet wide-only" aria-label="Keyboard shortcuts" title="Keyboard shortcuts"
+          onClick=${showKeys}>
           <${Icon} name="keys" />
         </button>
-        <button class="quiet" aria-label="Theme: ${theme || "system"}" title="Theme: ${theme || "system"}" onClick=${nextTheme}>
+        <button class="quiet" aria-label="Theme: ${theme || "system"}" title="Theme: ${theme || "system"}"
+          onClick=${nextTheme}>
           <${Icon} name="theme" />
         </button>
       </header>
       <${Outage} />
       <${Sidebar} />
-      <main>${run ? html`<${RunView} key=${run} id=${run} tab=${tab} />` : html`<${NewRun} focus=${composing} />`}</main>
+      <main>${run ? html`<${RunView} key=${run} id=${run} tab=${tab} />` : html`<${NewRun}
+        focus=${composing} />`}</main>
       <${KeysHelp} />
     </div>
   `;
@@ -81,7 +86,8 @@ function NewRun({ focus }) {
       <a class="narrow-only" href="#">All runs</a>
       <h1>Start a run</h1>
       <p>The agent works on if you close this page, or if the server restarts.</p>
-      <${Composer} draft="new" label="Prompt" hint="What should the agent do?" action="Start" focus=${focus} send=${startRun} />
+      <${Composer} draft="new" label="Prompt" hint="What should the agent do?" action="Start" focus=${focus}
+        send=${startRun} />
     </div>
   `;
 }
@@ -104,7 +110,8 @@ function SignIn() {
         only.
       </p>
       <div class="line">
-        <input name="token" type="password" aria-label="Token" placeholder="Token" autocomplete="off" autofocus required />
+        <input name="token" type="password" aria-label="Token" placeholder="Token"
+          autocomplete="off" autofocus required />
         <button class="primary">Sign in</button>
       </div>
       <p>

@@ -26,22 +26,31 @@ export function Approval({ run, approval }) {
     <section class="approval" tabindex="-1" aria-label=${asks ? "Question" : "Approval"}>
       <h2>${asks ? "The agent asks" : html`Allow <code>${revealed(tool)}</code>?`}</h2>
       ${approval.reason && html`<p>${approval.reason}</p>`}
-      ${asks
-        ? questions.map((question, n) => html`
-            <${Question} ...${question} answer=${answers[n]} onAnswer=${(text) => setAnswers(answers.with(n, text))} />
-          `)
-        : html`<${Fields} value=${input} Text=${Whole} />`}
+      ${
+        asks
+          ? questions.map(
+              (question, n) => html`
+            <${Question} ...${question} answer=${answers[n]}
+              onAnswer=${(text) => setAnswers(answers.with(n, text))} />
+          `,
+            )
+          : html`<${Fields} value=${input} Text=${Whole} />`
+      }
       <${Problem} error=${error} />
       <div class="line">
-        <button class="primary" disabled=${off || answers.some((text) => !text.trim())} onClick=${() => answer({ approved: true, answers })}>
+        <button class="primary" disabled=${off || answers.some((text) => !text.trim())}
+          onClick=${() => answer({ approved: true, answers })}>
           ${asks ? "Answer" : "Approve"}
         </button>
         <button disabled=${off} onClick=${deny}>${asks ? "Decline" : "Deny"}</button>
-        ${!asks && html`
+        ${
+          !asks &&
+          html`
           <input aria-label="Reason for denying" placeholder="Why not, or what to do instead" value=${reason}
             onInput=${(event) => setReason(event.target.value)}
             onKeyDown=${(event) => event.key === "Enter" && !event.isComposing && reason && deny()} />
-        `}
+        `
+        }
       </div>
     </section>
   `;
@@ -56,12 +65,15 @@ function Question({ text, options, multiple, answer, onAnswer }) {
   return html`
     <fieldset>
       <legend>${text}</legend>
-      ${options.map(({ label, description }) => html`
+      ${options.map(
+        ({ label, description }) => html`
         <button aria-pressed=${isChosen(label)} onClick=${() => choose(label)}>
           ${label}${description && html`<small>${description}</small>`}
         </button>
-      `)}
-      <input aria-label=${text} placeholder="Your answer" value=${answer} onInput=${(event) => onAnswer(event.target.value)} />
+      `,
+      )}
+      <input aria-label=${text} placeholder="Your answer" value=${answer}
+        onInput=${(event) => onAnswer(event.target.value)} />
     </fieldset>
   `;
 }

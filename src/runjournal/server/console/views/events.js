@@ -14,7 +14,8 @@ function matcher(events, search) {
   const found = [];
   let seq = 0;
   return () => {
-    for (; seq < events.length; seq++) if (!wanted || events[seq].data.toLowerCase().includes(wanted)) found.push(seq);
+    for (; seq < events.length; seq++)
+      if (!wanted || events[seq].data.toLowerCase().includes(wanted)) found.push(seq);
     return found;
   };
 }
@@ -24,10 +25,13 @@ function Event({ seq, event }) {
   const [head, type] = TYPE.exec(event.data) ?? ["", ""];
   return html`
     <div class="event">
-      <button class="fold-line" aria-expanded=${Boolean(event.open)} onClick=${() => ((event.open = !event.open), redraw())}>
-        <span class="seq">${seq}</span><b>${type}</b><span class="gist">${event.data.slice(head.length, -1).slice(0, 300)}</span>
+      <button class="fold-line" aria-expanded=${Boolean(event.open)}
+        onClick=${() => ((event.open = !event.open), redraw())}>
+        <span class="seq">${seq}</span><b>${type}</b><span class="gist">
+          ${event.data.slice(head.length, -1).slice(0, 300)}</span>
       </button>
-      ${event.open && html`<div class="call"><${Clamped} text="id: ${event.id}${"\n"}${asText(JSON.parse(event.data))}" /></div>`}
+      ${event.open && html`<div class="call"><${Clamped}
+        text="id: ${event.id}${"\n"}${asText(JSON.parse(event.data))}" /></div>`}
     </div>
   `;
 }
@@ -35,7 +39,8 @@ function Event({ seq, event }) {
 export function Events({ run: { log } }) {
   const [search, setSearch] = useState("");
   const found = useMemo(() => matcher(log.events, search), [log, search])();
-  if (log.fromTranscript) return html`<${Empty} title="The events have been pruned"><p>The transcript and the patch remain.</p><//>`;
+  if (log.fromTranscript)
+    return html`<${Empty} title="The events have been pruned"><p>The transcript and the patch remain.</p><//>`;
   return html`
     <div class="line toolbar">
       <input type="search" aria-label="Filter events" placeholder="Filter by type or text" value=${search}

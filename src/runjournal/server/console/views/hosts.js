@@ -7,7 +7,8 @@ export const hostName = (claim) => `Host ${claim.host}`;
 function spansOf({ claims, info, log }) {
   return claims.map((claim, n) => {
     const next = claims[n + 1];
-    const events = (next?.events ?? Math.max(info.events, log.events.length)) - (claim.epoch === 1 ? 0 : claim.events);
+    const events =
+      (next?.events ?? Math.max(info.events, log.events.length)) - (claim.epoch === 1 ? 0 : claim.events);
     return { claim, events, to: next?.claimed_at ?? info.ended_at, colour: `host-${(claim.host - 1) % 4}` };
   });
 }
@@ -33,12 +34,16 @@ export function Hosts({ run }) {
           ${" "}When a host goes, the agent works on, and the next host reads on from the last stored event.
         </p>
         <div class="bar" aria-hidden="true">
-          ${spans.map(({ claim, to, colour }) => html`
-            <span class=${colour} style=${{ flexGrow: String(1 + elapsedMs(claim.claimed_at, to)) }}>${hostName(claim)}</span>
-          `)}
+          ${spans.map(
+            ({ claim, to, colour }) => html`
+            <span class=${colour} style=${{ flexGrow: String(1 + elapsedMs(claim.claimed_at, to)) }}>
+              ${hostName(claim)}</span>
+          `,
+          )}
         </div>
         <ol class="timeline">
-          ${spans.map(({ claim, to, events, colour }) => html`
+          ${spans.map(
+            ({ claim, to, events, colour }) => html`
             <li class=${colour}>
               <b>${hostName(claim)}</b> ${claim.epoch === 1 ? "started the run" : "took over"}
               ${claim.label && html` <code>${claim.label}</code>`}
@@ -48,10 +53,12 @@ export function Hosts({ run }) {
                 <span>${count(events, "event")}</span>
               </p>
             </li>
-          `)}
+          `,
+          )}
         </ol>
         <dl class="fields">
-          ${Object.entries(facts).map(([name, value]) => value && html`<dt>${name}</dt><dd><pre>${value}</pre></dd>`)}
+          ${Object.entries(facts).map(([name, value]) => value && html`<dt>${name}</dt><dd><pre>
+            ${value}</pre></dd>`)}
         </dl>
       </div>
     </div>

@@ -8,7 +8,9 @@ export const showKeys = () => one("dialog.keys").showModal();
 
 function step(by) {
   const entries = [...document.querySelectorAll("a.entry")];
-  const next = entries[entries.findIndex((entry) => entry.ariaCurrent === "true") + by] ?? (by > 0 && !one("a.entry[aria-current=true]") && entries[0]);
+  const next =
+    entries[entries.findIndex((entry) => entry.ariaCurrent === "true") + by] ??
+    (by > 0 && !one("a.entry[aria-current=true]") && entries[0]);
   if (!next) return;
   next.focus();
   next.click();
@@ -25,7 +27,11 @@ const KEYS = [
   ["n", "New run", newRun],
   ["/", "Search the list", () => one(".sidebar [type=search]").focus()],
   ["m", "Write a message", () => one(".composer textarea")?.focus()],
-  ["a", "Go to what waits for you", () => (one(".approval") ? one(".approval").focus() : one(".attention")?.click())],
+  [
+    "a",
+    "Go to what waits for you",
+    () => (one(".approval") ? one(".approval").focus() : one(".attention")?.click()),
+  ],
   ...["Transcript", "Changes", "Hosts", "Events"].map((name, n) => [
     String(n + 1),
     name,
@@ -36,7 +42,8 @@ const KEYS = [
 
 function onKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey || one("dialog[open]")) return;
-  if (event.target.closest("input, textarea, select")) return void (event.key === "Escape" && event.target.blur());
+  if (event.target.closest("input, textarea, select"))
+    return void (event.key === "Escape" && event.target.blur());
   const [, , act] = KEYS.find(([key]) => key === event.key) ?? [];
   if (!act) return;
   event.preventDefault();
@@ -54,7 +61,8 @@ export const KeysHelp = () => html`
   <dialog class="keys" aria-label="Keyboard shortcuts" closedby="any">
     <h2>Keyboard shortcuts</h2>
     <dl>
-      ${[...KEYS, ["Esc", "Leave a text field"]].map(([key, meaning]) => html`<dt><kbd>${key}</kbd></dt><dd>${meaning}</dd>`)}
+      ${[...KEYS, ["Esc", "Leave a text field"]].map(([key, meaning]) => html`<dt><kbd>${key}</kbd></dt><dd>
+        ${meaning}</dd>`)}
     </dl>
     <form method="dialog"><button>Close</button></form>
   </dialog>

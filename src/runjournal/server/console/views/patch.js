@@ -33,14 +33,18 @@ export function Patch({ run: { id, info } }) {
   const reveal = useRef();
   useEffect(() => {
     const loading = new AbortController();
-    if (info.ended_at) load(id, loading.signal).then(setPatch, (error) => loading.signal.aborted || setPatch({ error }));
+    if (info.ended_at)
+      load(id, loading.signal).then(setPatch, (error) => loading.signal.aborted || setPatch({ error }));
     return () => loading.abort();
   }, [Boolean(info.ended_at), attempt]);
 
-  if (!info.ended_at) return html`<${Empty} title="No patch yet"><p>It is taken when the run ends, also after a failure or a stop.</p><//>`;
+  if (!info.ended_at)
+    return html`<${Empty} title="No patch yet"><p>
+      It is taken when the run ends, also after a failure or a stop.</p><//>`;
   if (!patch) return html`<div class="empty"><${Spinner} /></div>`;
   const { error, blob, files, lines } = patch;
-  if (error?.status === 404) return html`<${Empty} title="No patch"><p>${sentence(info.diff_error ?? "none was taken")}</p><//>`;
+  if (error?.status === 404)
+    return html`<${Empty} title="No patch"><p>${sentence(info.diff_error ?? "none was taken")}</p><//>`;
   if (error) {
     return html`
       <${Empty} title="The patch could not be loaded">
@@ -49,7 +53,8 @@ export function Patch({ run: { id, info } }) {
       <//>
     `;
   }
-  if (!blob.size) return html`<${Empty} title="No changes"><p>The run left its workspace as it found it.</p><//>`;
+  if (!blob.size)
+    return html`<${Empty} title="No changes"><p>The run left its workspace as it found it.</p><//>`;
   function jump({ target }) {
     reveal.current(Number(target.value));
     target.value = "";
@@ -64,7 +69,8 @@ export function Patch({ run: { id, info } }) {
     </div>
     <${Windowed} label="Patch" handle=${reveal} count=${lines.length} height=${(n) => (lines[n].file ? 52 : 20)}
       row=${(n) => html`<${Line} ...${lines[n]} />`}>
-      ${blob.size > SHOWN_BYTES && html`<p class="note warning">Only the first 8 MiB are shown. The download has all of it.</p>`}
+      ${blob.size > SHOWN_BYTES && html`<p class="note warning">
+        Only the first 8 MiB are shown. The download has all of it.</p>`}
     <//>
   `;
 }

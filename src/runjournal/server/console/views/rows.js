@@ -16,7 +16,8 @@ export function heightOf({ piece }) {
   if (!piece) return 34;
   if (piece.guessedAt !== piece.text.length) {
     piece.guessedAt = piece.text.length;
-    piece.height = 22 * piece.text.split("\n").reduce((lines, line) => lines + Math.ceil(line.length / 110 || 0.5), 0);
+    piece.height =
+      22 * piece.text.split("\n").reduce((lines, line) => lines + Math.ceil(line.length / 110 || 0.5), 0);
   }
   return piece.height;
 }
@@ -32,7 +33,9 @@ export function Row(props) {
 /** A custom event's value has whatever shape the agent gave it. */
 function Guarded({ View, ...props }) {
   const [error] = useErrorBoundary();
-  return error ? html`<p class="note">An event here has an unexpected shape. It is under Events.</p>` : html`<${View} ...${props} />`;
+  return error
+    ? html`<p class="note">An event here has an unexpected shape. It is under Events.</p>`
+    : html`<${View} ...${props} />`;
 }
 
 function Piece({ item, piece: { text, fence }, plain }) {
@@ -66,19 +69,27 @@ function parsed(args) {
 function Tool(props) {
   const { item, live } = props;
   const input = useMemo(() => parsed(item.args), [item.args]);
-  const gist = GIST_FIELDS.map((name) => input?.[name]).find((value) => typeof value === "string") ?? item.args;
+  const gist =
+    GIST_FIELDS.map((name) => input?.[name]).find((value) => typeof value === "string") ?? item.args;
   return html`
     <${Fold} ...${props} title=${item.name} gist=${gist}>
       <${Progress} done=${item.result !== undefined} failed=${item.failed} live=${live} />
     <//>
-    ${item.open && html`
+    ${
+      item.open &&
+      html`
       <div class="call">
         <${Fields} value=${input} />
-        ${item.result !== undefined && html`
-          <div class="result ${item.failed ? "failed" : ""}"><${Clamped} text=${item.result || "(no output)"} /></div>
-        `}
+        ${
+          item.result !== undefined &&
+          html`
+          <div class="result ${item.failed ? "failed" : ""}"><${Clamped}
+            text=${item.result || "(no output)"} /></div>
+        `
+        }
       </div>
-    `}
+    `
+    }
   `;
 }
 
@@ -102,15 +113,20 @@ function Subagent(props) {
 }
 
 function Decision({ item: { asked, answer } }) {
-  const subject = asked.questions?.length ? asked.questions.map((each) => asText(each.text)).join(" ") : asText(asked.tool);
+  const subject = asked.questions?.length
+    ? asked.questions.map((each) => asText(each.text)).join(" ")
+    : asText(asked.tool);
   const said = answer?.answers?.join("; ") || answer?.reason;
-  const outcome = answer?.answers?.length ? "Answered" : answer ? asText(OUTCOMES[answer.outcome]) : "Asks";
-  return html`<p class="note decision ${outcome.toLowerCase()}"><b>${outcome}</b> ${subject}${said && `: ${asText(said)}`}</p>`;
+  const asks = asked.questions?.length ? "Asks" : "Asks to use";
+  const outcome = answer?.answers?.length ? "Answered" : answer ? asText(OUTCOMES[answer.outcome]) : asks;
+  return html`<p class="note decision ${outcome.toLowerCase()}"><b>
+    ${outcome}</b> ${subject}${said && `: ${asText(said)}`}</p>`;
 }
 
 function Plan({ item }) {
   const entry = (each) => html`
-    <li class=${each.completed || each.status === "completed" ? "done" : ""}>${asText(each.content ?? each.step ?? each.text ?? each)}</li>
+    <li class=${each.completed || each.status === "completed" ? "done" : ""}>
+      ${asText(each.content ?? each.step ?? each.text ?? each)}</li>
   `;
   return html`<div class="card"><h2>Plan</h2><ol>${item.entries.map(entry)}</ol></div>`;
 }
@@ -126,7 +142,8 @@ function Changed({ diff, runId }) {
 }
 
 const NOTES = {
-  "agent.retry": ({ attempt, error, status }) => `The agent retries its model${attempt ? ` (attempt ${attempt})` : ""}: ${asText(error ?? status)}`,
+  "agent.retry": ({ attempt, error, status }) =>
+    `The agent retries its model${attempt ? ` (attempt ${attempt})` : ""}: ${asText(error ?? status)}`,
   "agent.error": ({ text }) => asText(text),
   "permission.denied": ({ tool, text }) => `${asText(tool)} was refused. ${asText(text)}`,
   "journal.skipped": ({ bytes }) => `A line of ${count(bytes, "byte")} was too long, and was skipped.`,
@@ -140,7 +157,8 @@ const VIEWS = {
   asked: Decision,
   plan: Plan,
   output: (props) => html`<${Fold} ...${props} title=${props.item.title} />`,
-  step: ({ item, live }) => html`<p class="note"><${Progress} done=${item.done} live=${live} /> ${item.name}</p>`,
+  step: ({ item, live }) =>
+    html`<p class="note"><${Progress} done=${item.done} live=${live} /> ${item.name}</p>`,
   note: ({ item: { name, value }, runId }) =>
     name === "file.changed"
       ? html`<${Changed} diff=${asText(value.diff)} runId=${runId} />`

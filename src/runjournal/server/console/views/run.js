@@ -19,7 +19,12 @@ const TABS = [
   { name: "", title: "Transcript", View: Transcript },
   { name: "changes", title: "Changes", View: Patch },
   { name: "hosts", title: "Hosts", View: Hosts, badge: ({ claims }) => claims.length > 1 && claims.length },
-  { name: "events", title: "Events", View: Events, badge: ({ log }) => log.events.length && compact(log.events.length) },
+  {
+    name: "events",
+    title: "Events",
+    View: Events,
+    badge: ({ log }) => log.events.length && compact(log.events.length),
+  },
 ];
 
 export function RunView({ id, tab }) {
@@ -38,11 +43,13 @@ export function RunView({ id, tab }) {
   return html`
     <${Header} run=${run} />
     <nav class="tabs" aria-label="Views of the run">
-      ${TABS.map((each) => html`
+      ${TABS.map(
+        (each) => html`
         <a href=${link(id, each.name)} aria-current=${each === current}>
           ${each.title}${each.badge?.(run) ? html`<small>${each.badge(run)}</small>` : null}
         </a>
-      `)}
+      `,
+      )}
       <${Turns} run=${run} />
     </nav>
     <section class="view ${current.name || "transcript"}"><${current.View} run=${run} /></section>
@@ -69,9 +76,12 @@ function Header({ run }) {
           <span>${info.agent}</span>
           ${log.model && html`<span>${log.model}</span>`}
           <span title="Started ${moment(info.created_at)}">${duration(info.created_at, info.ended_at)}</span>
-          ${usage?.input_tokens + usage?.output_tokens > 0 && html`
+          ${
+            usage?.input_tokens + usage?.output_tokens > 0 &&
+            html`
             <span class="usage">${compact(usage.input_tokens)} in, ${compact(usage.output_tokens)} out</span>
-          `}
+          `
+          }
           ${usage?.cost_usd != null && html`<span>${cost(usage.cost_usd)}</span>`}
           <code class="wide-only">${info.id}</code>
         </p>
@@ -105,7 +115,8 @@ function Turns({ run: { turns, info } }) {
   if (turns.length < 2) return null;
   return html`
     <select aria-label="Runs of this thread" value=${info.id} onChange=${(event) => go(link(event.target.value))}>
-      ${turns.map((turn, n) => html`<option key=${turn.id} value=${turn.id}>${n + 1} of ${turns.length}: ${titleOf(turn)}</option>`)}
+      ${turns.map((turn, n) => html`<option key=${turn.id} value=${turn.id}>
+        ${n + 1} of ${turns.length}: ${titleOf(turn)}</option>`)}
     </select>
   `;
 }
@@ -116,8 +127,10 @@ function Reply({ run }) {
   const message = (text, id) => post(runPath(run.id, "messages"), { text, id });
   const busyTurn = turns.find((turn) => turn.id !== info.id && !turn.ended_at);
   let mode = { action: "Follow up", hint: "Follow up in this thread", send: followUp };
-  if (info.ended_at && busyTurn) mode = { ...mode, hint: "A later run of this thread is at work", disabled: true };
-  else if (!info.ended_at && ONE_WAY.has(info.format)) mode = { ...mode, hint: "Follow up once it has ended", disabled: true };
+  if (info.ended_at && busyTurn)
+    mode = { ...mode, hint: "A later run of this thread is at work", disabled: true };
+  else if (!info.ended_at && ONE_WAY.has(info.format))
+    mode = { ...mode, hint: "Follow up once it has ended", disabled: true };
   else if (!info.ended_at) mode = { action: "Send", hint: "Message the agent as it works", send: message };
   return html`<${Composer} draft="thread ${info.thread_id}" label="Message" ...${mode} />`;
 }

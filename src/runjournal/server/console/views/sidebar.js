@@ -7,12 +7,19 @@ import { Empty, Icon, Status } from "./parts.js";
 import { html, useMemo, useState, useStore } from "./ui.js";
 import { Windowed } from "./windowed.js";
 
-const STATUSES = [["", "Any status"], [LIVE, "Active"], ["completed", "Completed"], ["failed", "Failed"], ["cancelled", "Cancelled"]];
+const STATUSES = [
+  ["", "Any status"],
+  [LIVE, "Active"],
+  ["completed", "Completed"],
+  ["failed", "Failed"],
+  ["cancelled", "Cancelled"],
+];
 
 /** An entry is a list of runs, newest first. A heading is a string. */
 function entriesOf(runs, waiting, search, byThread) {
   const wanted = search.trim().toLowerCase();
-  const matches = (run) => !wanted || `${run.title} ${run.id} ${run.thread_id}`.toLowerCase().includes(wanted);
+  const matches = (run) =>
+    !wanted || `${run.title} ${run.id} ${run.thread_id}`.toLowerCase().includes(wanted);
   const onTop = new Set(waiting.map((run) => run.id));
   const groups = new Map();
   for (const run of [...waiting, ...runs.filter((run) => !onTop.has(run.id))]) {
@@ -22,7 +29,9 @@ function entriesOf(runs, waiting, search, byThread) {
   }
   const all = [...groups.values()];
   const rest = all.slice(waiting.length).filter((group) => group.some(matches));
-  const entries = waiting.length ? ["Waiting for you", ...all.slice(0, waiting.length), ...(rest.length ? ["Recent"] : [])] : [];
+  const entries = waiting.length
+    ? ["Waiting for you", ...all.slice(0, waiting.length), ...(rest.length ? ["Recent"] : [])]
+    : [];
   return { entries: entries.concat(rest), found: rest.length };
 }
 
@@ -57,38 +66,57 @@ export function Sidebar() {
   const { runs, waiting, next, agents, filters } = useStore(listing);
   const [search, setSearch] = useState("");
   const [unit, setUnit] = useState(forBrowser.get("unit") || "Runs");
-  const { entries, found } = useMemo(() => entriesOf(runs ?? [], waiting, search, unit === "Threads"), [runs, waiting, search, unit]);
+  const { entries, found } = useMemo(
+    () => entriesOf(runs ?? [], waiting, search, unit === "Threads"),
+    [runs, waiting, search, unit],
+  );
   const filtered = search || filters.status || filters.agent;
   const clear = () => (setSearch(""), listing.filter({ status: "", agent: "" }));
   const chooseUnit = (name) => (setUnit(name), forBrowser.set("unit", name));
   const isHeading = (n) => typeof entries[n] === "string";
   const row = (n) =>
-    isHeading(n) ? html`<h2 key=${entries[n]}>${entries[n]}</h2>` : html`<${Entry} key=${entries[n][0].id} runs=${entries[n]} />`;
+    isHeading(n)
+      ? html`<h2 key=${entries[n]}>${entries[n]}</h2>`
+      : html`<${Entry} key=${entries[n][0].id} runs=${entries[n]} />`;
   return html`
     <nav class="sidebar" aria-label="Runs">
       <div class="controls">
         <div class="line">
           <div class="switch" role="group" aria-label="List">
-            ${["Runs", "Threads"].map((name) => html`<button aria-pressed=${unit === name} onClick=${() => chooseUnit(name)}>${name}</button>`)}
+            ${["Runs", "Threads"].map((name) => html`<button aria-pressed=${unit === name}
+              onClick=${() => chooseUnit(name)}>${name}</button>`)}
           </div>
           <a class="button primary" href="#new"><${Icon} name="plus" /> New run</a>
         </div>
-        <input type="search" aria-label="Search" placeholder="Search titles and ids" value=${search} onInput=${(event) => setSearch(event.target.value)} />
+        <input type="search" aria-label="Search" placeholder="Search titles and ids" value=${search}
+          onInput=${(event) => setSearch(event.target.value)} />
         <div class="line">
           <${Choice} name="status" label="Status" options=${STATUSES} />
-          <${Choice} name="agent" label="Agent" options=${[["", "Any agent"], ...agents.map((agent) => [agent, agent])]} />
+          <${Choice} name="agent" label="Agent"
+            options=${[["", "Any agent"], ...agents.map((agent) => [agent, agent])]} />
         </div>
       </div>
-      <${Windowed} label="List of runs" count=${entries.length} height=${(n) => (isHeading(n) ? 32 : 58)} row=${row}>
-        ${runs && !found && filtered && html`
+      <${Windowed} label="List of runs" count=${entries.length} height=${(n) => (isHeading(n) ? 32 : 58)}
+        row=${row}>
+        ${
+          runs &&
+          !found &&
+          filtered &&
+          html`
           <${Empty} title="Nothing matches">
             ${next && html`<p>Only the latest ${count(runs.length, "run")} have been searched.</p>`}
             <button class="link" onClick=${clear}>Clear the filters</button>
           <//>
-        `}
-        ${runs && !entries.length && !filtered && html`
+        `
+        }
+        ${
+          runs &&
+          !entries.length &&
+          !filtered &&
+          html`
           <${Empty} title="No runs yet"><p>Start one here, or with <code>runjournal run</code>.</p><//>
-        `}
+        `
+        }
         ${next && html`<button class="older" onClick=${() => listing.loadOlder()}>Load older runs</button>`}
       <//>
     </nav>

@@ -16,7 +16,13 @@ const CAUSES = {
   timeout: "The run timed out",
   "limit-exceeded": "The run went past a limit",
 };
-const ACTIVITY = { queued: "Queued until a slot is free", starting: "Starting", running: "Working", cancelling: "Stopping" };
+const ENDINGS = { completed: "Completed", failed: "Failed", cancelled: "Stopped" };
+const ACTIVITY = {
+  queued: "Queued until a slot is free",
+  starting: "Starting",
+  running: "Working",
+  cancelling: "Stopping",
+};
 
 export function Transcript({ run }) {
   const { log, info, prompt, turns } = run;
@@ -33,9 +39,12 @@ export function Transcript({ run }) {
   return html`
     <${Windowed} label="Transcript" follow before=${before} count=${rows.length} height=${(n) => heightOf(rows[n])}
       row=${(n) => html`<${Row} key=${n} ...${rows[n]} ...${shared} />`}>
-      ${info.ended_at && (log.end || log.fromTranscript)
-        ? html`<${Ending} info=${info} />`
-        : info.status !== "waiting" && html`<p class="note activity"><${Spinner} /> ${ACTIVITY[info.status] ?? "Loading"}</p>`}
+      ${
+        info.ended_at && (log.end || log.fromTranscript)
+          ? html`<${Ending} info=${info} />`
+          : info.status !== "waiting" &&
+            html`<p class="note activity"><${Spinner} /> ${ACTIVITY[info.status] ?? "Loading"}</p>`
+      }
       <${Neighbour} label="Next" turn=${turn >= 0 && turns[turn + 1]} />
     <//>
   `;
@@ -47,7 +56,7 @@ const Neighbour = ({ label, turn }) =>
 function Ending({ info }) {
   const { status, error, usage, exit_code, finish_reason, output } = info;
   const facts = [
-    `${status === "cancelled" ? "Stopped" : status === "failed" ? "Failed" : "Completed"} after ${duration(info.created_at, info.ended_at)}`,
+    `${ENDINGS[status]} after ${duration(info.created_at, info.ended_at)}`,
     error?.code,
     error && exit_code != null && `exit code ${exit_code}`,
     finish_reason && finish_reason !== "stop" && `finish reason: ${finish_reason}`,
@@ -55,9 +64,13 @@ function Ending({ info }) {
   ];
   return html`
     ${output != null && html`<div class="card"><h2>Result</h2><${Clamped} text=${asText(output)} /></div>`}
-    ${error && html`
-      <div class="card failure" role="alert"><h2>${CAUSES[error.code] ?? "The run failed"}</h2><${Clamped} text=${error.message} /></div>
-    `}
+    ${
+      error &&
+      html`
+      <div class="card failure" role="alert"><h2>${CAUSES[error.code] ?? "The run failed"}</h2><${Clamped}
+        text=${error.message} /></div>
+    `
+    }
     <div class="ending">
       <p>${facts.filter(Boolean).join(" · ")}</p>
       ${usage?.models.map((each) => html`<p>${tokensOf(each)}</p>`)}

@@ -44,7 +44,12 @@ export function useAction() {
   async function act(work) {
     if (busy) return;
     setState({ busy: true });
-    setState(await work().then(() => ({}), (error) => ({ error })));
+    setState(
+      await work().then(
+        () => ({}),
+        (error) => ({ error }),
+      ),
+    );
   }
   return { busy, error, act };
 }

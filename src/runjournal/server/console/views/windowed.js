@@ -11,7 +11,10 @@ class Page extends Component {
   element = { current: null };
 
   componentDidMount() {
-    this.unwatch = this.props.watch(this.element.current, (near) => near === this.state.near || this.setState({ near }));
+    this.unwatch = this.props.watch(
+      this.element.current,
+      (near) => near === this.state.near || this.setState({ near }),
+    );
   }
 
   componentWillUnmount() {
@@ -20,7 +23,8 @@ class Page extends Component {
 
   shouldComponentUpdate({ eager, estimate }, { near }) {
     const wasShown = this.props.eager || this.state.near;
-    if (wasShown && !eager && !near) this.measured = { estimate, height: this.element.current.getBoundingClientRect().height };
+    if (wasShown && !eager && !near)
+      this.measured = { estimate, height: this.element.current.getBoundingClientRect().height };
     return wasShown || eager || near || estimate !== this.props.estimate;
   }
 
@@ -28,7 +32,8 @@ class Page extends Component {
     const shown = eager || near;
     const height = this.measured?.estimate === estimate ? this.measured.height : estimate;
     return html`
-      <div class=${shown ? "page" : "page blank"} ref=${this.element} style=${{ height: shown ? "" : `${height}px` }}>
+      <div class=${shown ? "page" : "page blank"} ref=${this.element}
+        style=${{ height: shown ? "" : `${height}px` }}>
         ${shown && Array.from({ length: to - from }, (_, n) => row(from + n))}
       </div>
     `;
@@ -65,7 +70,8 @@ function useNearness() {
 function useFollowing(scroller, enabled) {
   const [away, setAway] = useState(false);
   const state = useRef({ pinned: enabled, top: 0 }).current;
-  const atEnd = ({ scrollHeight, scrollTop, clientHeight }) => scrollHeight - scrollTop - clientHeight < AT_END_PX;
+  const atEnd = ({ scrollHeight, scrollTop, clientHeight }) =>
+    scrollHeight - scrollTop - clientHeight < AT_END_PX;
   const pin = (pinned) => setAway(!(state.pinned = pinned));
   const keepUp = () => {
     const box = scroller.current;
@@ -85,7 +91,11 @@ function useFollowing(scroller, enabled) {
       else if (box.scrollTop < state.top) pin(false);
       state.top = box.scrollTop;
     });
-    box.addEventListener("click", (event) => event.target.closest("[aria-expanded=false]") && pin(false), true);
+    box.addEventListener(
+      "click",
+      (event) => event.target.closest("[aria-expanded=false]") && pin(false),
+      true,
+    );
     return () => resizes.disconnect();
   }, []);
   return [away, () => (pin(true), keepUp())];
@@ -113,7 +123,8 @@ export function Windowed({ count, height, row, follow = false, label, before, ch
       <div class="scroller" ref=${scroller} tabindex="0" role="region" aria-label=${label}>
         <div class="content">
           ${before}
-          ${pages.map((page, n) => html`<${Page} key=${n} ...${page} row=${row} watch=${watch} eager=${eager(n)} />`)}
+          ${pages.map((page, n) => html`<${Page} key=${n} ...${page} row=${row} watch=${watch}
+            eager=${eager(n)} />`)}
           ${children}
         </div>
       </div>
