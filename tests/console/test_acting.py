@@ -1,0 +1,86 @@
+"""Starting, answering, steering and stopping runs, and finding them again."""
+
+from tests.console.browser import NARROW
+from tests.support.processes import Gate
+from tests.support.puppets import tools_run
+
+STATUS = ".run-header .status"
+TITLES = ".entry .title"
+
+
+def test_approve_deny_and_answer(console, page):
+    console(prompt="ask build\nask wipe\u202e\nquestion Which?")
+    page.shows(".approval pre", "do build")
+    page.shows(".sidebar h2", "Waiting for you")
+    assert page.js("document.title").startswith("(1) ")
+    page.click("Approve")
+    page.shows(".approval pre", "do wipe\\u{202e}")
+    page.fill("Reason for denying", "Keep it")
+    page.click("Deny")
+    page.click("Blue")
+    page.click("Answer")
+    page.shows(STATUS, "completed")
+    page.shows(".decision", "Approved build", "Denied tool: Keep it", "Answered Which?: Blue")
+    page.shows(".attention, .approval")
+    # The reason reaches this agent as its next prompt, which it says back.
+    page.shows(".text", "Blue", "Keep it")
+    assert tools_run() == ["build"]
+
+
+def test_start_steer_and_follow_up_by_keyboard(console, page):
+    server, gate = console(), Gate()
+    page.has("text=No runs yet")
+    page.press("n")
+    page.on("textarea:focus", "fill", "gate gate")
+    page.press("Enter")
+    page.shows(STATUS, "running")
+    page.press("m")
+    page.on("textarea:focus", "fill", "Also this")
+    page.press("Enter")
+    page.shows(".user", "gate gate", "Also this")
+    gate.open()
+    page.shows(STATUS, "completed")
+    page.fill("Message", "And then")
+    page.do("reload")
+    page.on("textarea", "press", "Enter")
+    page.shows(".prompt, .text", "And then", "And then")
+    page.shows(TITLES, "And then", "gate gate")
+    assert len({run["thread_id"] for run in server.http.get("/runs").json()["runs"]}) == 1
+    page.press("j")
+    page.shows(".prompt", "gate gate")
+    page.click("Threads")
+    page.shows(".entry .about > :last-child", "2 runs")
+
+
+def test_stop_on_a_phone(console, page):
+    page.do("setViewportSize", NARROW["viewport"])
+    server = console(prompt=f"say {'wide' * 100}\ngate never")
+    page.has(".text")
+    assert page.js("document.documentElement.scrollWidth <= innerWidth")
+    page.click("Stop")
+    page.click("Stop the run")
+    page.shows(STATUS, "cancelled")
+    assert server.http.get("/runs/r").json()["status"] == "cancelled"
+    page.click("All runs", "link")
+    page.has(".entry .cancelled")
+
+
+def test_the_list_is_live_and_pages_and_filters(console, page):
+    gate = Gate()
+    script = f'read -r word; if [ "$word" = slow ]; then {gate.sh}; echo Why >&2; exit 4; fi'
+    server = console(script)
+    for n, prompt in enumerate(["slow", *["quick"] * 51]):
+        server.http.post("/runs", json={"prompt": prompt, "id": f"a/{n}"})
+    page.has(".entry[href$='51']")
+    page.do("reload")
+    page.fill("Search", "slow")
+    page.has("text=Nothing matches")
+    page.click("Load older runs")
+    page.shows(".entry .status", "running")
+    gate.open()
+    page.shows(".entry .status", "failed")
+    page.fill("Search", "")
+    page.on("[aria-label=Status]", "selectOption", "failed")
+    page.shows(TITLES, "slow")
+    page.on(".entry", "click")
+    page.has(".failure >> text=Why")
