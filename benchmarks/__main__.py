@@ -32,6 +32,8 @@ BENCHMARKS = [
     "postgres.fleet",
     "reader.lines",
     "mirror.events",
+    "console.long_run",
+    "console.many_runs",
 ]
 
 
