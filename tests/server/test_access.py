@@ -139,7 +139,7 @@ async def test_one_owner_reaches_nothing_of_anothers():
         refused += [
             await http.post("/chat/cancel", json=body) for body in ({"runId": "r"}, {"threadId": "t"})
         ]
-        assert [answer.status_code for answer in refused] == [404] * 14
+        assert [answer.status_code for answer in refused] == [404] * 16
         assert (await http.get("/runs")).json()["runs"] == []
         assert [(await http.get("/metrics", headers=as_user(name))).status_code for name in ("b", "ops")] == [
             403,
