@@ -3,6 +3,7 @@
 import asyncio
 import binascii
 import os
+import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, closing
 from shlex import quote
@@ -16,7 +17,9 @@ from runjournal.watch import FileWatch
 
 Strategy = Literal["follow", "poll"]
 
-POLL_INTERVAL_S = 0.25
+# Polls come quickly while a file grows, and slow down to this while it is quiet.
+POLL_INTERVAL_S = 1.0
+_BUSY_POLL_S = 0.02
 QUIET_S = 0.25
 _DIRECT_BYTES = 512 * KIB
 _POLL_BYTES = 4 * MIB
@@ -31,10 +34,12 @@ echo "runjournal:$_rj_size $_rj_count"
 """
 
 # `tail -f` starts a truncated file again, which would repeat bytes. GNU's complains first, and dies of
-# that because its stderr has no reader. BusyBox's says nothing, and wakes only once a second.
+# that because its stderr has no reader, which the echoes wait for. BusyBox's says nothing, and wakes
+# only once a second.
 # No filter comes after either follower: it would buffer.
 _FOLLOW = """case $(tail --version 2>/dev/null) in
-*GNU*) { tail -c +$((_rj_offset + 1)) -f "$_rj_path" 2>&1 >&4 | true; } 4>&1 ;;
+*GNU*) { { (while echo; do :; done); exec tail -c +$((_rj_offset + 1)) -f "$_rj_path" 2>&1 >&4; } | true
+  } 4>&1 ;;
 *) { dd bs=1 skip="$_rj_offset" count=0 && while cat; do sleep 0.02 || sleep 1; done; } <"$_rj_path" ;;
 esac 2>/dev/null
 """
@@ -143,11 +148,14 @@ def missing(path: str) -> JournalDamaged:
 
 
 async def _poll(shell: Shell, path: str, offset: int, interval_s: float) -> AsyncGenerator[bytes, None]:
+    heard_at = time.monotonic()
     while found := await read_range(shell, path, offset, _POLL_BYTES):
         size, data = found
-        offset += len(data)
+        offset, heard_at = offset + len(data), time.monotonic() if data else heard_at
         yield data
-        await asyncio.sleep(interval_s if offset >= size else 0)
+        # A line is never late by more than a fifth of the silence before it.
+        pause_s = min(max((time.monotonic() - heard_at) / 5, _BUSY_POLL_S), interval_s)
+        await asyncio.sleep(pause_s if offset >= size else 0)
     raise missing(path)
 
 

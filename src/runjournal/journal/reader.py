@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from runjournal.errors import InvalidRequest, JournalAttachUnavailableError
 from runjournal.journal.decoder import Block, LineSplitter
-from runjournal.journal.files import POLL_INTERVAL_S, Strategy, read_chunks, read_range
+from runjournal.journal.files import POLL_INTERVAL_S, QUIET_S, Strategy, read_chunks, read_range
 from runjournal.journal.paths import JournalPaths
 from runjournal.journal.probe import Sighting, look
 from runjournal.journal.sentinel import WINDOW_BYTES
@@ -109,7 +109,7 @@ async def _tries(paths: JournalPaths, timeout_s: float) -> AsyncIterator[None]:
         if timeout_s and waited_s >= timeout_s:
             detail = f"nothing was written to {paths.journal} within {timeout_s:g} s"
             raise JournalAttachUnavailableError(paths.run_id, "journal-stalled", detail)
-        await asyncio.sleep(min(0.005 + waited_s / 10, POLL_INTERVAL_S))
+        await asyncio.sleep(min(0.005 + waited_s / 10, QUIET_S))
 
 
 def _check(sighting: Sighting, paths: JournalPaths, position: int) -> None:
