@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from tests.support.cli import Cli
+from tests.support.daemons import Dockerd, Sshd
 from tests.support.postgres import Postgres
 from tests.support.processes import end_processes_of
 from tests.support.server import Server
@@ -38,6 +39,26 @@ def home(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def postgres():
     with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def dockerd():
+    with Dockerd() as daemon:
+        yield daemon
+
+
+@pytest.fixture
+def docker(dockerd, home, monkeypatch):
+    monkeypatch.setenv("DOCKER_HOST", dockerd.url)
+    yield dockerd
+    dockerd.remove_containers()
+
+
+@pytest.fixture
+def sshd(home):
+    with Sshd() as server:
+        server.configure()
         yield server
 
 

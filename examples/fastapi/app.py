@@ -3,7 +3,6 @@
 import hmac
 import json
 import os
-import shlex
 from contextlib import asynccontextmanager
 from pathlib import Path
 
@@ -11,28 +10,10 @@ from fastapi import FastAPI, HTTPException
 
 from runjournal import Host
 from runjournal.agents import ClaudeCode
-from runjournal.errors import StartFailed
-from runjournal.sandboxes import Local
+from runjournal.sandboxes import Git
 from runjournal.server import create_app
 
 TENANTS = json.loads(Path(os.environ.get("TENANTS_FILE", "tenants.json")).read_text())
-
-
-class Cloned(Local):
-    """The server gives each thread an empty folder. This fills it with a clone before the first run."""
-
-    def __init__(self, repository):
-        super().__init__()
-        self._repository = repository
-
-    async def connect(self, place, *, create):
-        shell = await super().connect(place, create=create)
-        if create and not Path(place.workdir, ".git").exists():
-            source, folder = shlex.quote(self._repository), shlex.quote(place.workdir)
-            clone = await shell.run(f"git clone --quiet --no-hardlinks -- {source} {folder}")
-            if clone.exit_code:
-                raise StartFailed(f"cannot clone the repository: {clone.stderr.decode(errors='replace')}")
-        return shell
 
 
 def auth(request):
@@ -50,7 +31,7 @@ def configure(owner, request):
     if not tenant["api_key"]:
         # The agent would use this machine's own key or login.
         raise HTTPException(403, "this tenant has no API key")
-    return {"agent": ClaudeCode(api_key=tenant["api_key"]), "sandbox": Cloned(tenant["repository"])}
+    return {"agent": ClaudeCode(api_key=tenant["api_key"]), "workspace": Git(tenant["repository"])}
 
 
 host = Host()

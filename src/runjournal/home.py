@@ -1,7 +1,10 @@
 """The state folder, which holds the default store and the journals of local runs."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
+
+from runjournal.errors import SandboxError
 
 
 def home_path() -> Path:
@@ -19,3 +22,16 @@ def make_private_folder(path: Path) -> None:
         # A folder that holds anything may be the user's own.
         if next(entries, None) is None:
             (path / ".gitignore").write_text("*\n")
+
+
+def home_id(home: Path | None = None) -> str:
+    """Host names change and repeat. What tells one machine from another is the very same state folder."""
+    home = home or home_path()
+    try:
+        if not (home / "id").is_symlink():
+            make_private_folder(home)
+            with suppress(FileExistsError):
+                (home / "id").symlink_to(os.urandom(8).hex())
+        return os.readlink(home / "id")
+    except OSError as error:
+        raise SandboxError(f"cannot write to the state folder {home}: {error.strerror}") from error

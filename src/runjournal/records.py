@@ -34,6 +34,25 @@ class Place(Struct, frozen=True):
     address: dict[str, str] = {}
     # The workspace was made for the thread, and goes when the thread does.
     own: bool = False
+    env: dict[str, str] = {}
+    # Every process and file there is the thread's, as in a container.
+    contained: bool = False
+
+    @property
+    def ours(self) -> bool:
+        """Whether there is anything to destroy: a workspace, a container or a HOME."""
+        return self.own or self.contained or "HOME" in self.env
+
+
+class Source(Struct, omit_defaults=True):
+    """What a new workspace is filled from: a folder of its host's, or a repository."""
+
+    path: str = ""
+    url: str = ""
+    ref: str | None = None
+    depth: int = 1
+    # It was given a credential, which is not stored.
+    private: bool = False
 
 
 class Spec(Struct, frozen=True, kw_only=True):
@@ -61,6 +80,18 @@ class Spec(Struct, frozen=True, kw_only=True):
     unwatched_timeout_s: float | None = None
     keep_journal: bool = False
     diff: bool = True
+    # The id of the state folder of the host that created it, and the folder there that the work is about.
+    home: str = ""
+    origin: str = ""
+    # Its place is new, and is to be filled from `source`.
+    fresh: bool = False
+    source: Source | None = None
+    # Sealed. They are run unless the thread's last run has run the same in this place.
+    setup: list[str] = []
+    sets_up: bool = False
+    # The bubblewrap command that the agent, its setup and git run under.
+    jail: list[str] = []
+    rm: bool = False
     # Only a two-way agent has one.
     brief: Brief | None = None
     # One for each secret. See `sealing.trace`.
@@ -95,6 +126,10 @@ class Outcome(Struct, kw_only=True):
     diff_error: str | None = None
     # To the second, by the sandbox's clock. A host may record the end much later.
     exited_at: int | None = None
+    # Its workspace was filled, and its setup commands have run.
+    prepared: bool = False
+    # Its clean-up destroys its place.
+    sandbox_removed: bool = False
 
 
 class RunRecord(Struct, kw_only=True):
@@ -133,6 +168,10 @@ class RunRecord(Struct, kw_only=True):
     @property
     def ended(self) -> bool:
         return self.status in ENDED
+
+    @property
+    def gave_up_its_place(self) -> bool:
+        return self.retired or bool(self.outcome and self.outcome.sandbox_removed)
 
     @property
     def event_id_prefix(self) -> str:

@@ -135,7 +135,7 @@ def test_a_clone_that_fails_ends_the_run_and_is_tried_again(app, tmp_path):
     (tmp_path / "tenant-a").rename(tmp_path / "away")
     ending = chunks(read_sse(app.a.post("/chat", json=run_input("cat NAME"))))[-1]
     assert (ending["type"], ending["code"]) == ("RUN_ERROR", "start-failed")
-    assert "cannot clone" in ending["message"]
+    assert "cannot fetch" in ending["message"]
     (tmp_path / "away").rename(tmp_path / "tenant-a")
     assert ask(app.a, "cat NAME", "again") == "tenant-a\n"
 

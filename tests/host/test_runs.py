@@ -334,11 +334,11 @@ async def test_a_turn_that_comes_while_its_threads_workspace_is_destroyed_gets_a
     destroying, go_on = asyncio.Event(), asyncio.Event()
 
     class Slow(Local):
-        async def release(self, place, *, destroy):
+        async def release(self, place, run, *, destroy):
             if destroy:
                 destroying.set()
                 await go_on.wait()
-            await super().release(place, destroy=destroy)
+            await super().release(place, run, destroy=destroy)
 
     async with Host(agent=sh("touch made"), sandbox=Slow(), workspace=Empty()) as host:
         old = await (await host.start(thread_id="t")).ended()

@@ -29,7 +29,7 @@ def store_url(request, home, monkeypatch):
 class Unclean(Local):
     failing = True
 
-    async def release(self, place, *, destroy):
+    async def release(self, place, run, *, destroy):
         if self.failing:
             raise SandboxUnreachable("the daemon is down")
 

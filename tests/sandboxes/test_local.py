@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 
 from runjournal.errors import InvalidRequest, SandboxError, SandboxUnreachable
-from runjournal.sandboxes import Local, Output
+from runjournal.sandboxes import Local, Mount, Output
 from tests.support.processes import Gate, eventually, processes_of
 from tests.support.shells import OWN_SESSION, SYSTEMS, use_system
 
@@ -73,43 +73,43 @@ async def test_scripts_run_in_the_workspace_or_not_at_all(tmp_path):
     workspace = tmp_path / "it's 100%s"
     workspace.mkdir()
     sandbox = Local(workspace)
-    place = sandbox.place(None, None)
+    place = await sandbox.place(None, None)
     assert (await sandbox.run("pwd")).stdout == f"{workspace}\n".encode()
     workspace.rmdir()
     with pytest.raises(SandboxUnreachable, match="100%s"):
         await sandbox.run(": >made")
     # A host must still be able to stop the run and clean up.
-    shell = await sandbox.connect(place, create=False)
+    shell = await sandbox.connect(place)
     assert ((await shell.run("echo yes")).stdout, os.listdir()) == (b"yes\n", [])
 
 
 async def test_a_place_is_private_and_never_destroyed(home, tmp_path):
-    place = Local().place(None, None)
+    place = await Local().place(None, None)
     assert (place.kind, place.workdir, place.journal_dir) == ("local", os.getcwd(), str(home / "journals"))
     assert [stat.S_IMODE(os.stat(path).st_mode) for path in (home, place.journal_dir)] == [0o700, 0o700]
-    assert Local(tmp_path).place(".", place) == place
-    await Local().release(place, destroy=True)
+    assert await Local(tmp_path).place(Mount("."), place) == place
+    await Local().release(place, "run", destroy=True)
     assert os.path.isdir(place.workdir)
 
 
-def test_a_place_is_reached_only_through_the_same_state_folder(home, tmp_path):
-    place = Local().place(None, None)
+async def test_a_place_is_reached_only_through_the_same_state_folder(home, tmp_path):
+    place = await Local().place(None, None)
     assert Local(home=tmp_path / "other").reaches(place)
     assert not Local().reaches(replace(place, kind="docker"))
     assert not Local().reaches(replace(place, address={}))
     shutil.rmtree(home)
     assert not Local().reaches(place)
-    Local().place(None, None)
+    await Local().place(None, None)
     assert not Local().reaches(place)
 
 
-def test_places_that_cannot_be(home):
+async def test_places_that_cannot_be(home):
     with pytest.raises(InvalidRequest, match="not a folder"):
-        Local().place("absent", None)
+        await Local().place(Mount("absent"), None)
     home.touch()
     with pytest.raises(SandboxError, match="cannot write to the state folder"):
-        Local().place(None, None)
+        await Local().place(None, None)
     os.rmdir(os.getcwd())
-    for workspace in (None, "./", ".."):
+    for workspace in (None, Mount("./"), Mount("..")):
         with pytest.raises(InvalidRequest, match="not a folder"):
-            Local().place(workspace, None)
+            await Local().place(workspace, None)

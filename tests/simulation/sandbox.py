@@ -49,16 +49,19 @@ class Sandbox:
         self._link = link
         self._name = name
 
-    def place(self, workspace, previous):
+    async def place(self, workspace, previous):
         return Place("simulated", "/workspace", "/journals")
 
     def reaches(self, place):
         return place.kind == "simulated"
 
-    async def connect(self, place, *, create):
+    async def acquire(self, place, run, progress, *, fresh):
+        return await self.connect(place)
+
+    async def connect(self, place):
         return await self._link.read(lambda: self)
 
-    async def release(self, place, *, destroy):
+    async def release(self, place, run, *, destroy):
         await self._link.read(lambda: None)
 
     async def run(self, script, stdin=b""):

@@ -49,7 +49,7 @@ class ClaudeCode(CodingAgent):
                 mode = "manual"
             case "deny":
                 mode = "dontAsk"
-            case _ if turn.isolated or os.geteuid() != 0:
+            case _ if turn.isolated or (turn.local and os.geteuid() != 0):
                 mode = "bypassPermissions"
                 env |= {"IS_SANDBOX": "1"} if turn.isolated else {}
             case _:

@@ -23,7 +23,7 @@ _SECRET_CHARS = 8
 class CodingAgent:
     """With no `api_key` it uses the host's key or login.
 
-    `permissions` defaults to `allow` in an isolated sandbox and `ask` elsewhere. `mcp_servers` has the
+    `permissions` defaults to `allow` in an isolated sandbox on a copy, and else `ask`. `mcp_servers` has the
     shape of `mcpServers` in an MCP configuration file.
     """
 
@@ -53,7 +53,7 @@ class CodingAgent:
         self.servers()
 
     def permissions_in(self, turn: Turn) -> Permissions:
-        return self.permissions or ("allow" if turn.isolated else "ask")
+        return self.permissions or ("allow" if turn.isolated and turn.disposable else "ask")
 
     def servers(self) -> dict[str, McpServer]:
         try:

@@ -11,6 +11,10 @@ class Turn(Struct, frozen=True, kw_only=True):
     """What an agent may need to know of the run that it is launched for."""
 
     isolated: bool
+    # What it can change is a copy, or nothing.
+    disposable: bool = False
+    # It runs on this machine, as this user.
+    local: bool = False
     # The conversation of the thread's last run by the same agent.
     session: str | None = None
     # The host's tools. A run is refused unless they are in the brief.

@@ -82,6 +82,7 @@ async def show(
     if json:
         extra = {"transcript": messages} if transcript else {}
         return say_json({**msgspec.structs.asdict(info), **extra})
+    where = " ".join(filter(None, [info.sandbox, info.sandbox_id]))
     fields = {
         "run": info.id,
         "thread": info.thread_id,
@@ -89,7 +90,7 @@ async def show(
         "exit code": info.exit_code,
         "agent": info.agent,
         "title": one_line(info.title, 200),
-        "workspace": f"{info.workspace} ({info.sandbox})",
+        "workspace": f"{info.workspace} ({where}){', removed' * info.sandbox_removed}",
         "created": f"{info.created_at.astimezone():%Y-%m-%d %H:%M:%S}",
         "events": f"{info.events}{', pruned' * info.pruned}",
         "epoch": info.epoch,

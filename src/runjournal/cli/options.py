@@ -3,14 +3,16 @@
 import json
 import shlex
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from cyclopts import Parameter
 
 from runjournal.agents import Acp, Agent, ClaudeCode, Codex, Gemini, GrokBuild, OpenCode
 from runjournal.cli.common import MirrorUrl, StoreUrl, parse_duration, read_input
+from runjournal.cli.sandboxes import parse_sandbox
 from runjournal.errors import InvalidRequest
 from runjournal.host.request import Settings
+from runjournal.sandboxes import Mount
 from runjournal.talk import Permissions
 
 AGENTS: dict[str, type[ClaudeCode | Codex | GrokBuild | Gemini | OpenCode]] = {
@@ -34,7 +36,12 @@ class AgentOptions:
         str, Parameter(help=f"{', '.join(AGENTS)}, or acp:COMMAND for any other that speaks ACP.")
     ] = "claude"
     model: Annotated[str | None, Parameter(help="The model, by the agent's name for it.")] = None
-    permissions: Annotated[Permissions, Parameter(help="For tools that need approval.")] = "ask"
+    permissions: Annotated[
+        Permissions | None,
+        Parameter(
+            help="For tools that need approval. Default: ask, or allow in an isolated sandbox on a copy."
+        ),
+    ] = None
     mcp_config: Annotated[
         str | None, Parameter(help="A JSON file whose mcpServers the agent is to have.")
     ] = None
@@ -88,17 +95,38 @@ class RunOptions:
     )
     workspace: Annotated[
         str | None,
-        Parameter(help="The folder to work in. Default: this one; with `serve`, one for each thread."),
+        Parameter(
+            help="A folder, or a git URL with any #REF. Default: this folder; with `serve`, an empty one."
+        ),
     ] = None
-    sandbox: Annotated[Literal["local"], Parameter(help="Where it runs.")] = "local"
+    mount: Annotated[
+        str | None, Parameter(help="A folder for the sandbox to work in itself, not a copy: PATH or PATH:ro.")
+    ] = None
+    setup: Annotated[
+        Names, Parameter(help="A shell command to run in a new workspace first. Repeatable.")
+    ] = field(default_factory=list)
+    rm: Annotated[bool, Parameter(help="Destroy the sandbox and its copy once the patch is stored.")] = False
+    sandbox: Annotated[
+        str | None,
+        Parameter(help="local (the default), bubblewrap, docker:IMAGE, ssh://USER@HOST or exec:PREFIX."),
+    ] = None
+    sandbox_option: Annotated[
+        Names, Parameter(help="NAME=VALUE, such as memory=2g or network=none. Repeatable.")
+    ] = field(default_factory=list)
     keep_journal: Annotated[bool, Parameter(help="Keep the journal after the end, for `verify`.")] = False
     no_diff: Annotated[bool, Parameter(help="Take no patch of a git workspace.")] = False
     store: StoreUrl = None
     mirror: MirrorUrl = None
 
     def settings(self) -> Settings:
+        if self.mount is not None and self.workspace is not None:
+            raise InvalidRequest("give --workspace or --mount, not both")
+        mount = self.mount and Mount(self.mount.removesuffix(":ro"), read_only=self.mount.endswith(":ro"))
         return Settings(
-            workspace=self.workspace,
+            sandbox=parse_sandbox(self.sandbox, self.sandbox_option),
+            workspace=mount or self.workspace,
+            setup=self.setup,
+            rm=self.rm,
             env={
                 name: value if given else None for name, given, value in (v.partition("=") for v in self.env)
             },

@@ -162,6 +162,8 @@ class Renderer:
                 self._brief(event, "▸", f"{event.name}: {event.description or event.name}", "magenta")
             case ev.SubagentError():
                 self._brief(event, "✗", event.message, "red")
+            case ev.StepStarted():
+                self._brief(event, "▸", event.step_name, "magenta")
             case ev.Raw():
                 self._unknown_lines += 1
             case ev.Custom(value=dict(value)):
@@ -177,6 +179,8 @@ class Renderer:
                 self._showed_stderr = True
                 self._put(STDERR, "\n" * (self._one_screen and self._mid_line[STDOUT]) + plain(text))
                 self._mid_line[STDOUT] &= not self._one_screen
+            case "sandbox.progress" | "setup.output":
+                self.note(f"  {text}")
             case "agent.output":
                 self.note(text, "none")
             case "agent.error":

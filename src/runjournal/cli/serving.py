@@ -1,5 +1,6 @@
 """The command that serves runs over HTTP."""
 
+import asyncio
 import ipaddress
 import os
 import shutil
@@ -11,11 +12,12 @@ from runjournal.agents import Command
 from runjournal.cli.common import parse_duration
 from runjournal.cli.options import AgentOptions, Format, Names, RunOptions
 from runjournal.cli.terminal import say
-from runjournal.errors import InvalidRequest
+from runjournal.errors import InvalidRequest, SandboxUnreachable
 from runjournal.home import home_path
 from runjournal.host import Host
 from runjournal.host.observer import logger
 from runjournal.host.request import OnBusy, Request
+from runjournal.sandboxes import connections
 
 
 def serve(
@@ -54,13 +56,13 @@ def serve(
             "--agent, --model, --permissions and the like are for an agent, not for a command"
         )
     logs.log_to_stderr()
-    if command and options.workspace is None:
+    if command and not (options.workspace or options.mount) and options.sandbox in (None, "local"):
         command = _findable(command)
     settings = options.settings()
     settings["agent"] = Command(command, format=format) if command else agent_options.build()
     runs = Host(store=options.store, mirror=options.mirror, max_running=max_running, **settings)
     # A setting that every run would be refused for is refused now.
-    Request("prompt", "thread", runs.settings, {}).specs(None)
+    asyncio.run(_try(Request("prompt", "thread", runs.settings, {})))
     token_file = home_path() / "token"
     given = (os.environ.get("RUNJOURNAL_TOKEN") or None) if token is None else token
     app = create_app(
@@ -83,6 +85,14 @@ def serve(
                 say("This is plain HTTP beyond this machine. Put a TLS proxy in front of it.")
 
         process.serve(app, listener, ready)
+
+
+async def _try(request: Request) -> None:
+    async with connections():
+        try:
+            await request.specs(None)
+        except SandboxUnreachable as error:
+            logger.warning("%s", error)
 
 
 def _findable(command: list[str]) -> list[str]:

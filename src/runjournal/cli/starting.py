@@ -15,6 +15,9 @@ from runjournal.cli.terminal import complain, say
 from runjournal.cli.watching import follow
 from runjournal.errors import InvalidRequest, StoreUnreachable, UnknownRun
 from runjournal.host import Host, Run
+from runjournal.host.placing import is_this_machine
+from runjournal.host.request import Settings
+from runjournal.sandboxes import Copy, sandbox_at
 from runjournal.stores import store_from_url
 
 
@@ -77,11 +80,10 @@ async def _start(prompt: str | bytes, agent: Agent, options: Options) -> int:
                 await asyncio.sleep(1)
 
     async def work() -> int:
+        thread_id = await _thread(session.host, agent, options)
+        await _default_place(session.host, thread_id, settings)
         run = session.run = await session.host.start(
-            prompt,
-            run_id=options.id,
-            thread_id=await _thread(session.host, agent, options),
-            **settings,
+            prompt, run_id=options.id, thread_id=thread_id, **settings
         )
         if run.joined:
             info = run.info
@@ -116,9 +118,23 @@ async def _thread(host: Host, agent: Agent, options: Options) -> str | None:
         # A repeated command joins its run, although the folder's last thread may have changed.
         with suppress(UnknownRun):
             return (await host.get(options.id)).thread_id
-    for last in await host.runs(workspace=options.workspace or ".", agent=agent, limit=1):
+    for last in await host.runs(
+        workspace=options.workspace or (options.mount or ".").removesuffix(":ro"), agent=agent, limit=1
+    ):
         return last.thread_id
     raise InvalidRequest(f"there is no earlier {agent.name} run in this folder to continue")
+
+
+async def _default_place(host: Host, thread_id: str | None, settings: Settings) -> None:
+    """A thread goes on in its sandbox, and any sandbox but this machine begins with a copy of this folder."""
+    last = await host.runs(thread_id=thread_id, limit=1) if thread_id else []
+    place = last[0].place if last else None
+    if place and not settings["sandbox"]:
+        settings["sandbox"] = sandbox_at(place)
+    sandbox = settings["sandbox"]
+    if sandbox and not is_this_machine(sandbox) and not settings["workspace"]:
+        mounted = place and not place.own and sandbox.reaches(place) and place.kind != "local"
+        settings["workspace"] = None if mounted and not last[0].info.sandbox_removed else Copy()
 
 
 async def _detach(run: Run) -> int:

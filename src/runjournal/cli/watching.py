@@ -129,4 +129,6 @@ async def _print_for_people(session: Session, run: Run, after: str | None) -> No
     renderer.ending(run.info)
     if await run.diff():
         renderer.note(f"files changed; see them with: {command_line('diff', run, session.store)}")
+    elif run.info.diff_error and run.place.own and not run.info.sandbox_removed:
+        renderer.note(f"no patch: {run.info.diff_error}", "yellow")
     await session.write(renderer.take())

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from runjournal import events as ev
 from runjournal.formats.masking import Masker
+from runjournal.formats.setup import Setup
 from runjournal.formats.stream import Stream, StreamState
 from runjournal.limits import OUTPUT_BYTES, REASON_CHARS, show_bytes
 from runjournal.records import Usage
@@ -36,6 +37,8 @@ class State(Struct, kw_only=True, omit_defaults=True):
     # The agent no longer knows the conversation that it was asked to resume.
     session_lost: bool = False
     talk: Talk | None = None
+    # Until the workspace is ready.
+    setup: Setup | None = None
 
 
 S = TypeVar("S", bound=State)

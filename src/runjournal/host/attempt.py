@@ -6,9 +6,11 @@ outlives that but what it has committed, and the next attempt starts from there.
 
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 from runjournal.errors import SandboxGone, SandboxUnreachable, StaleCommit, StartFailed
+from runjournal.events import Custom
 from runjournal.formats.encoding import encode_batch
 from runjournal.host.adoption import DEATHS
 from runjournal.host.checkpoint import Checkpoint
@@ -18,7 +20,7 @@ from runjournal.host.ending import Evidence, conclude
 from runjournal.host.evidence import gather
 from runjournal.host.follower import Follower
 from runjournal.host.inbox import Inbox
-from runjournal.host.interrupt import Interrupter
+from runjournal.host.interrupt import Interrupted, Interrupter
 from runjournal.host.request import Private, recover
 from runjournal.journal import wrapper
 from runjournal.journal.files import read_range
@@ -54,7 +56,8 @@ class Attempt:
             found = Evidence(failure=failure, exit_code=error.exit_code)
         except SandboxGone as error:
             failure = Failure("sandbox-lost", claim.translator.reason(str(error)))
-            found = Evidence(failure=failure, stop=claim.checkpoint.stop)
+            found = Evidence(failure=failure, stop=claim.checkpoint.stop, gone=True)
+        found.launched = claim.checkpoint.launched_at is not None
         outcome, events = conclude(claim.record, claim.translator, found)
         batch = encode_batch(claim.record.events, events, by_host=True)
         await claim.commit(batch, outcome.status, outcome, found.patch)
@@ -63,7 +66,7 @@ class Attempt:
         """Stop a run that kills its hosts, without reading a byte that it has written."""
         claim = self.claim
         if claim.checkpoint.ticket is not None:
-            shell = await self.sandbox.connect(claim.record.spec.place, create=False)
+            shell = await self.sandbox.connect(claim.record.spec.place)
             if not await wrapper.revoke(shell, claim.paths):
                 await claim.stop(shell, "deadly")
         return Evidence(stop="deadly")
@@ -84,17 +87,43 @@ class Attempt:
             prompt = await context.store.inbox(record.key, 0)
             private = recover(record.spec, prompt.data if prompt else b"", context.settings)
         claim.load_translator(private.secrets.values())
-        shell = await self.sandbox.connect(record.spec.place, create=True)
-        await wrapper.stage(shell, claim.paths, record.epoch, private.spec, private.secrets, private.prompt)
-        claim.checkpoint.ticket = record.epoch
+        spec, prefix, shell = record.spec, "", None
         try:
+            # Only these can take long, and a cancel must not wait for them.
+            async with self.interrupter.allowed() if spec.source or spec.place.contained else nullcontext():
+                shell = await self.sandbox.acquire(spec.place, record.key, self._progress, fresh=spec.fresh)
+                if spec.source:
+                    from runjournal.journal.packing import upload
+
+                    prefix = await upload(
+                        shell, claim.paths, record.epoch, spec.source, private.credential, self._progress
+                    )
+            await wrapper.stage(
+                shell, claim.paths, record.epoch, private.spec, private.secrets, private.prompt, prefix
+            )
+            claim.checkpoint.ticket = record.epoch
             await claim.commit()
-        except StaleCommit:
-            # The run's new host may have cleaned up before this one staged.
-            now = await context.store.load(record.key)
-            if now is None or (now.epoch != record.epoch and Checkpoint.of(now).ticket != record.epoch):
-                await wrapper.unstage(shell, claim.paths, record.epoch, ended=now is None or now.ended)
+        except (StaleCommit, Interrupted):
+            await self._undo_staging(shell)
             raise
+
+    async def _undo_staging(self, shell: Shell | None) -> None:
+        """The run's new host may have cleaned up before this one staged, or even made the sandbox."""
+        claim, record = self.claim, self.claim.record
+        now = await claim.context.store.load(record.key)
+        ended = now is None or now.ended
+        if shell and (
+            now is None or (now.epoch != record.epoch and Checkpoint.of(now).ticket != record.epoch)
+        ):
+            await wrapper.unstage(shell, claim.paths, record.epoch, ended=ended)
+        if ended:
+            destroy = bool(now and now.outcome and now.outcome.sandbox_removed)
+            await self.sandbox.release(record.spec.place, record.key, destroy=destroy)
+
+    async def _progress(self, text: str) -> None:
+        claim = self.claim
+        event = Custom("sandbox.progress", {"text": claim.translator.reason(text)})
+        await claim.commit(encode_batch(claim.record.events, [event], by_host=True))
 
     async def _see_through(self) -> Evidence:
         """Launch the ticket unless that is done, and read the journal until the agent is gone."""
@@ -102,7 +131,7 @@ class Attempt:
         if checkpoint.ticket is None:
             return Evidence(stop="cancel")
         claim.context.slots.take(claim.record.key)
-        shell = await self.sandbox.connect(spec.place, create=False)
+        shell = await self.sandbox.connect(spec.place)
         sighting = None
         if checkpoint.launched_at is None:
             if claim.record.status != "cancelling":
@@ -127,6 +156,9 @@ class Attempt:
             and await read_range(shell, f"{claim.paths.base}.timeout", 0, 0)
         ):
             await claim.stop(shell, "timeout")
+        if checkpoint.stop == "damaged":
+            # It raises if the journal went with all the rest.
+            await self.sandbox.connect(spec.place)
         return await gather(shell, claim)
 
     async def _launch(self, shell: Shell, ticket: int) -> Sighting | None:
@@ -138,5 +170,5 @@ class Attempt:
         # The ticket sets the run's own secrets. Those of this host would not be masked.
         withheld = [*claim.record.spec.withheld, *(claim.context.settings.get("secrets") or ())]
         withheld += ["PGPASSWORD"] if claim.context.store.url.startswith("postgres") else []
-        await wrapper.launch(shell, claim.paths, ticket, withheld)
+        await wrapper.launch(shell, claim.paths, ticket, withheld, bare=bool(claim.record.spec.jail))
         return Sighting("alive") if new else None

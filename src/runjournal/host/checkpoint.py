@@ -7,6 +7,7 @@ from msgspec import Raw, Struct
 
 from runjournal.formats import FORMATS, PROTOCOLS, translator_for
 from runjournal.journal.paths import JournalPaths, journal_paths
+from runjournal.journal.wrapper import setup_of
 from runjournal.records import RunRecord, Spec
 from runjournal.talk import Approval, Talk
 
@@ -51,8 +52,14 @@ class Checkpoint(Struct, omit_defaults=True):
     @staticmethod
     def of(record: RunRecord) -> "Checkpoint":
         if not record.checkpoint:
-            return Checkpoint(VERSION, translator_for(record.spec.format).version)
+            return Checkpoint(
+                VERSION, translator_for(record.spec.format).version, translator=Raw(first_state(record.spec))
+            )
         return msgspec.json.decode(record.checkpoint, type=Checkpoint)
+
+
+def first_state(spec: Spec) -> bytes:
+    return msgspec.json.encode({"setup": setup} if (setup := setup_of(spec)) else {})
 
 
 class _Talking(Struct):

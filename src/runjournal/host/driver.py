@@ -185,18 +185,24 @@ async def clean_up(context: Context, sandbox: Sandbox, record: RunRecord) -> boo
 
 
 async def remove_files(context: Context, sandbox: Sandbox, record: RunRecord, *, everything: bool) -> None:
-    """Remove what an ended run left in its sandbox. `everything` takes a kept journal too."""
-    place = record.spec.place
+    """Remove what an ended run left in its sandbox. `everything` takes a kept journal and an idle place."""
+    place, keep_journal = record.spec.place, record.spec.keep_journal
+    destroy = bool(record.outcome and record.outcome.sandbox_removed)
+    destroy = destroy or (everything and place.ours and await _is_last_user(context, record))
+    has_files = not everything or record.cleanup_owed or keep_journal
     with suppress(SandboxGone):
         async with asyncio.timeout(_CLEANUP_TIMEOUT_S):
-            shell = await sandbox.connect(place, create=False)
-            await wrapper.remove(
-                shell, paths_of(record), keep_journal=record.spec.keep_journal and not everything
-            )
-            latest = await context.store.runs(record.owner, thread_id=record.thread_id, limit=2)
-            unused = everything and place.own and all(run.pruned or run.key == record.key for run in latest)
-            # Once it is retired, no new turn can take the workspace while it is being destroyed.
-            if unused and latest and await context.store.retire(latest[0].key):
-                await sandbox.release(place, destroy=True)
-            elif all(run.ended for run in latest):
-                await sandbox.release(place, destroy=False)
+            if has_files and not (destroy and place.contained):
+                shell = await sandbox.connect(place)
+                await wrapper.remove(shell, paths_of(record), keep_journal=keep_journal and not everything)
+            if has_files or destroy:
+                await sandbox.release(place, record.key, destroy=destroy)
+
+
+async def _is_last_user(context: Context, record: RunRecord) -> bool:
+    latest = await context.store.runs(record.owner, thread_id=record.thread_id, limit=2)
+    users = [run for run in latest if run.spec.place == record.spec.place]
+    if not latest or not all(run.pruned or run.key == record.key for run in users):
+        return False
+    # Once it is retired, no new turn can take the place while it is being destroyed.
+    return latest[0] not in users or await context.store.retire(latest[0].key)

@@ -22,6 +22,9 @@ class Evidence(Struct, kw_only=True):
     exit_code: int | None = None
     # Trouble that a host saw for itself.
     failure: Failure | None = None
+    launched: bool = False
+    # The sandbox exists no longer.
+    gone: bool = False
     exited_at: int | None = None
     stderr: str = ""
     patch: bytes | None = None
@@ -43,6 +46,9 @@ def conclude(
     if found.stop == "timeout" and talk and talk.closed and translator.final_verdict and not verdict.error:
         # It had finished in time, and waited for a host to close its inbox.
         found.stop = "linger"
+    setup, spec = translator.state.setup, record.spec
+    if setup and not found.stop and not found.failure:
+        found.failure = Failure("start-failed", setup.failure)
     # A cancel that comes after the agent has ended by itself changes nothing.
     cancelled = found.stop == "cancel" or (record.status == "cancelling" and found.stop == "lost")
     if cancelled and record.unwatched:
@@ -57,6 +63,14 @@ def conclude(
     else:
         outcome.output, outcome.finish_reason = verdict.output, verdict.finish_reason
 
+    outcome.prepared = found.launched and not setup
+    # A workspace that was never ready holds no work. With `rm`, the work must be safe in a patch.
+    saved = spec.rm and (found.patch is not None or not spec.diff or not spec.place.own)
+    outcome.sandbox_removed = spec.place.ours and (
+        found.gone or saved or (spec.fresh and not outcome.prepared)
+    )
+    if spec.rm and spec.place.ours and not outcome.sandbox_removed:
+        outcome.diff_error = f"{outcome.diff_error or 'no patch was taken'}, so the workspace is kept"
     translator.end("The run was cancelled." if outcome.status == "cancelled" else "The run ended first.")
     events = translator.take()
     if found.stderr and record.spec.reports_stderr:

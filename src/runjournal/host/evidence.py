@@ -6,6 +6,8 @@ from runjournal.host.claim import Claim
 from runjournal.host.ending import Evidence
 from runjournal.journal.files import read_file, read_range
 from runjournal.journal.paths import JournalPaths
+from runjournal.journal.probe import was_restarted
+from runjournal.records import Failure
 from runjournal.sandboxes import Shell
 
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
@@ -17,6 +19,17 @@ async def gather(shell: Shell, claim: Claim) -> Evidence:
     exited_at = (await read_file(shell, f"{paths.base}.exit", 12) or b"").strip()
     found.exited_at = int(exited_at) if exited_at.isdigit() else None
     found.stderr = await _stderr(shell, paths, masker)
+    if (
+        found.stop == "lost"
+        and claim.record.status != "cancelling"
+        and not shell.capabilities.host_filesystem
+    ):
+        restarted = await was_restarted(shell, paths)
+        found.failure = (
+            Failure("sandbox-lost", "the container was stopped before the agent had ended")
+            if restarted
+            else None
+        )
     if claim.record.spec.diff:
         found.patch, found.diff_error = await _patch(shell, paths, masker)
     return found

@@ -39,7 +39,7 @@ from runjournal.host.scheduler import Scheduler
 from runjournal.host.slots import Slots
 from runjournal.host.sweep import Swept, prune, sweep
 from runjournal.records import RunRecord, Spec, Status
-from runjournal.sandboxes import Local
+from runjournal.sandboxes import Local, connections
 from runjournal.stores import Store, store_from_url
 from runjournal.tools import Rule, as_tools, name_of, takes_two
 
@@ -124,6 +124,7 @@ class Host:
         assert sandbox
         scheduler = Scheduler(context, [sandbox, Local()], adopt=self._adopt, lease_s=self._lease_s)
         async with AsyncExitStack() as stack:
+            await stack.enter_async_context(connections())
             if self._owns_store:
                 stack.push_async_callback(self._store.aclose)
                 await self._store.open()
@@ -176,7 +177,7 @@ class Host:
                     raise RunConflict(run_id)
                 return Run(scheduler, existing, joined=True)
             # This may refuse the request, so it comes before anything is cancelled.
-            specs = request.specs(previous)
+            specs = await request.specs(previous)
             if previous and not previous.ended:
                 await self._make_way(previous, on_busy)
             elif await self._create(request, specs, owner, run_id, thread_id, previous):
@@ -295,7 +296,7 @@ class Host:
             status="starting" if slots.ask(key, time.time()) else "queued",
             host=scheduler.context.host_id,
             events=1,
-            session=request.session(previous),
+            session=private.session,
         )
         first = encode_batch(0, [RunStarted(thread_id, run_id)], by_host=True)
         try:

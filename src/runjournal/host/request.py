@@ -4,7 +4,7 @@ import math
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from hashlib import sha256
 from typing import Any, Literal, TypedDict, get_args
@@ -19,9 +19,11 @@ from runjournal.errors import InvalidRequest, InvalidSetting, StartFailed, TooLa
 from runjournal.formats import FORMATS, PROTOCOLS
 from runjournal.formats.masking import Masker
 from runjournal.formats.sealing import seal, trace, unseal
+from runjournal.host.placing import choose, is_this_machine, setup_commands, this_home, workspace_for
 from runjournal.records import RunRecord, SecretSource, Spec
-from runjournal.sandboxes import Sandbox, Workspace
+from runjournal.sandboxes import Git, Mount, Sandbox, Workspace
 from runjournal.tools import as_tools
+from runjournal.workspaces import AnyPath
 
 # Names alone, or a value of None, take the value from the host's environment.
 Variables = Mapping[str, str | None] | Iterable[str]
@@ -36,7 +38,9 @@ class Settings(TypedDict, total=False):
 
     agent: Agent | None
     sandbox: Sandbox | None
-    workspace: Workspace | os.PathLike[str] | None
+    workspace: Workspace | AnyPath | None
+    setup: Sequence[str] | None
+    rm: bool | None
     env: Variables | None
     secrets: Variables | None
     timeout: Duration | None
@@ -55,6 +59,9 @@ class Private(Struct, frozen=True):
     spec: Spec
     prompt: bytes
     secrets: dict[str, str]
+    # For the repository that its workspace comes from.
+    credential: str | None = None
+    session: str | None = None
 
     def __repr__(self) -> str:
         return "Private(…)"
@@ -169,7 +176,11 @@ class Request:
             **os.environ,
             **{name: value for each in named for name, value in each.items() if value},
         }
-        launch = self._launch(None)
+        self._workspace = workspace = workspace_for(sandbox, self._settings.get("workspace"))
+        self._setup = [
+            _check_text("a setup command", each) for each in setup_commands(self._settings.get("setup"))
+        ]
+        launch = self._launch(None, disposable=not isinstance(workspace, Mount) or workspace.read_only)
         if launch.needs_prompt and not self._prompt.strip():
             raise InvalidRequest("the prompt is empty")
 
@@ -207,9 +218,16 @@ class Request:
             self._secrets[name] = _from_environment(name) if value is None else value
             self._sources[name] = "environment" if value is None else source
 
-    def _launch(self, session: str | None) -> Launch:
+    def _launch(self, session: str | None, *, disposable: bool) -> Launch:
         launch = self._agent.launch(
-            Turn(isolated=self.sandbox.isolated, session=session, tools=self._tools, env=self._visible)
+            Turn(
+                isolated=self.sandbox.isolated,
+                disposable=disposable,
+                local=is_this_machine(self.sandbox),
+                session=session,
+                tools=self._tools,
+                env=self._visible,
+            )
         )
         if launch.format not in (formats := PROTOCOLS if launch.brief else FORMATS):
             raise InvalidSetting(f"unknown format {launch.format!r}; use one of {', '.join(formats)}")
@@ -222,22 +240,20 @@ class Request:
             _check_text("each word of a command", word)
         return launch
 
-    def session(self, previous: RunRecord | None) -> str | None:
-        return previous.session if previous and previous.spec.agent == self._agent.name else None
-
-    def specs(self, previous: RunRecord | None) -> tuple[Spec, Private]:
+    async def specs(self, previous: RunRecord | None) -> tuple[Spec, Private]:
         """The run that follows `previous` in its thread: to store, and to launch."""
         settings, mask = self._settings, self._masker
-        launch = self._launch(self.session(previous))
-        workspace = settings.get("workspace")
-        place = self.sandbox.place(
-            os.fspath(workspace) if isinstance(workspace, os.PathLike) else workspace,
-            previous.spec.place if previous and not previous.retired else None,
-        )
-        _check_text("the workspace's path", place.workdir + place.journal_dir)
+        placing = await choose(self.sandbox, self._workspace, previous)
+        place = placing.place
+        resumes = previous and placing.resumes and previous.spec.agent == self._agent.name
+        session = previous.session if previous and resumes else None
+        launch = self._launch(session, disposable=place.own or bool(place.address.get("read_only")))
+        _check_text("the workspace's path", place.workdir + place.journal_dir + placing.origin)
         # A repository around a thread's own workspace is not the agent's to work in.
         env = {"GIT_CEILING_DIRECTORIES": os.path.dirname(place.workdir)} if place.own else {}
-        env |= launch.env | {name: value for name, value in self._env.items() if value is not None}
+        env |= (
+            place.env | launch.env | {name: value for name, value in self._env.items() if value is not None}
+        )
         named = {name: _from_environment(name) for name, value in self._env.items() if value is None}
         argv, secrets = mask.value(launch.argv), list(self._secrets.values())
         prompt_start = self._shown_prompt[: 4 * _TITLE_CHARS].decode(errors="ignore")
@@ -246,6 +262,8 @@ class Request:
             prompt_start if launch.needs_prompt else shlex.join(argv),
         )
         brief = launch.brief and replace(launch.brief, workdir=place.workdir, seed=os.urandom(16).hex())
+        setup, jail = seal(self._setup, secrets), getattr(self.sandbox, "jail", None)
+        done = previous and previous.outcome and previous.outcome.prepared and previous.spec.setup == setup
         spec = Spec(
             agent=self._agent.name,
             title=mask.text(title if title is not None else default_title)[:_TITLE_CHARS],
@@ -269,9 +287,19 @@ class Request:
             diff=bool(settings.get("diff", True)),
             brief=seal(brief, secrets),
             traces=[trace(secret, brief.seed) for secret in secrets if secret] if brief else [],
+            home=this_home(),
+            origin=placing.origin,
+            fresh=placing.fresh,
+            source=placing.source,
+            setup=setup,
+            sets_up=bool(setup) and (placing.fresh or not done),
+            jail=jail(place, launch.argv[0], (env | named).get("PATH")) if jail else [],
+            rm=bool(settings.get("rm")),
             rule=self._rule if brief else None,
         )
-        return spec, Private(replace(spec, argv=launch.argv, env=env | named), self._prompt, self._secrets)
+        credential = self._workspace.credential if isinstance(self._workspace, Git) else None
+        launched = replace(spec, argv=launch.argv, env=env | named)
+        return spec, Private(launched, self._prompt, self._secrets, credential, session)
 
 
 def _known_secrets(spec: Spec, host: Settings) -> dict[str, str]:
@@ -295,6 +323,13 @@ def recover(spec: Spec, prompt: bytes, host: Settings) -> Private:
         spec, host
     )
     lacking = [name for name in (*spec.env_names, *spec.secrets) if name not in values]
+    source, ours, credential = spec.source, host.get("workspace"), None
+    if source and source.path and (not spec.home or spec.home != this_home()):
+        lacking.append(f"the folder {source.path}, which is on another machine")
+    elif source and source.private:
+        ours = Git(ours.partition("#")[0]) if isinstance(ours, str) else ours
+        credential = ours.credential if isinstance(ours, Git) and ours.address == source.url else None
+        lacking += [] if credential else [f"the credential for {source.url}"]
     if lacking or spec.masked:
         what = ", ".join(lacking) or "the secret in its prompt or command"
         raise StartFailed(
@@ -302,4 +337,4 @@ def recover(spec: Spec, prompt: bytes, host: Settings) -> Private:
         )
     secrets = {name: values[name] for name in spec.secrets}
     env = unseal(spec.env, list(secrets.values())) | {name: values[name] for name in spec.env_names}
-    return Private(replace(spec, env=env), prompt, secrets)
+    return Private(replace(spec, env=env), prompt, secrets, credential)

@@ -2,14 +2,22 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing, suppress
+from contextlib import aclosing, nullcontext, suppress
 from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
-from runjournal.errors import EventsPruned, HostClosed, RunActive, RunConflict, SandboxGone, UnknownRun
+from runjournal.errors import (
+    EventsPruned,
+    HostClosed,
+    RunActive,
+    RunConflict,
+    SandboxError,
+    SandboxGone,
+    UnknownRun,
+)
 from runjournal.events import Event, Message
 from runjournal.formats.encoding import decode_batch
 from runjournal.formats.sealing import unseal
@@ -23,7 +31,7 @@ from runjournal.host.scheduler import Scheduler
 from runjournal.host.verify import Verified, verify
 from runjournal.journal import wrapper
 from runjournal.journal.paths import JournalPaths
-from runjournal.records import Batch, Failure, Outcome, RunRecord, Status, Usage
+from runjournal.records import Batch, Failure, Outcome, Place, RunRecord, Status, Usage
 from runjournal.sandboxes.abandoned import Abandoned
 from runjournal.stores import Store
 from runjournal.talk import Approval
@@ -43,6 +51,8 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     title: str
     sandbox: str
     workspace: str
+    # Where that is, such as the name of a container. It holds no credential.
+    sandbox_id: str | None
     created_at: datetime
     ended_at: datetime | None
     # How many times it has been claimed.
@@ -55,6 +65,8 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     output: Any
     finish_reason: str | None
     diff_error: str | None
+    # For `rm`, or because the workspace never became ready.
+    sandbox_removed: bool
     cleanup_owed: bool
     cleanup_error: str | None
     pruned: bool
@@ -98,6 +110,7 @@ class Run:
         record = self._record
         outcome = record.outcome or Outcome(status=record.status)
         told = msgspec.structs.asdict(outcome)
+        del told["prepared"]
         ended_at, exited_at = record.ended_at, told.pop("exited_at")
         if ended_at and exited_at and record.created_at - 1 < exited_at < ended_at - 2:
             ended_at = max(exited_at + 0.5, record.created_at)
@@ -110,6 +123,7 @@ class Run:
             title=record.spec.title,
             sandbox=record.spec.place.kind,
             workspace=record.spec.place.workdir,
+            sandbox_id=record.spec.place.address.get("container") or record.spec.place.address.get("target"),
             created_at=datetime.fromtimestamp(record.created_at, UTC),
             ended_at=datetime.fromtimestamp(ended_at, UTC) if ended_at else None,
             epoch=record.epoch,
@@ -120,6 +134,11 @@ class Run:
             mirror_url=record.spec.mirror,
             **told,
         )
+
+    @property
+    def place(self) -> Place:
+        """Where it works."""
+        return self._record.spec.place
 
     def journal(self) -> JournalPaths:
         """The run's files in its sandbox, and its nonce."""
@@ -299,8 +318,13 @@ class Run:
     async def verify(self) -> Verified:
         """Replay the journal against the stored events, or raise JournalReplayDivergedError."""
         record = await self._load()
-        shell = await self._scheduler.reach(record).connect(record.spec.place, create=False)
-        return await verify(self._store, shell, record)
+        sandbox = self._scheduler.reach(record)
+        try:
+            return await verify(self._store, await sandbox.connect(record.spec.place), record)
+        finally:
+            # To connect may have woken it.
+            if record.ended and not record.cleanup_owed:
+                await sandbox.release(record.spec.place, record.key, destroy=False)
 
     async def prune(self) -> None:
         """Drop the events and journal of an ended run, and keep its result, patch and transcript."""
@@ -358,13 +382,13 @@ class Run:
         if record.ended:
             return
         await self._store.request_cancel(record.key)
-        if sandbox := scheduler.sandbox_for(record):
+        try:
             # With the journal gone, whichever host drives the run has nothing left to read.
             with suppress(SandboxGone):
-                shell = await sandbox.connect(record.spec.place, create=False)
+                shell = await scheduler.reach(record).connect(record.spec.place)
                 await wrapper.stop(shell, self.journal())
                 await wrapper.remove(shell, self.journal())
-        else:
+        except SandboxError:
             scheduler.drive(Abandoned(), record)
         await self.cancel()
 
@@ -372,11 +396,16 @@ class Run:
         await self.refresh()
         if not self._record.ended:
             raise RunActive(self.id)
+        if driver := self._scheduler.drivers.get(self._record.key):
+            # It is cleaning up.
+            await asyncio.wait([driver.task])
         if self._record.spec.mirror and not await self.mirrored() and not force:
             raise MirrorOwed(self._record)
         record, scheduler = await self._load(), self._scheduler
         # The record is all that knows of these files, so they go first.
         has_files = record.cleanup_owed or (record.spec.keep_journal and not record.pruned)
+        has_files |= record.spec.place.contained and not record.pruned and not record.gave_up_its_place
         if sandbox := (scheduler.reach(record) if has_files and not force else scheduler.sandbox_for(record)):
-            await remove_files(scheduler.context, sandbox, record, everything=True)
+            with suppress(SandboxError) if force else nullcontext():
+                await remove_files(scheduler.context, sandbox, record, everything=True)
         return record

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 
 from runjournal.errors import (
     HostClosed,
+    InvalidSetting,
     NoHost,
     SandboxError,
     SandboxUnreachable,
@@ -21,11 +22,12 @@ from runjournal.host.driver import Driver
 from runjournal.host.duties import NeedsOtherHost, needs_other_host
 from runjournal.host.feed import Feed
 from runjournal.host.mirror import only_mirror_left
+from runjournal.host.placing import this_home
 from runjournal.host.request import Private
 from runjournal.host.watching import Watching
 from runjournal.journal.probe import look
 from runjournal.records import ENDED, RunRecord
-from runjournal.sandboxes import Sandbox
+from runjournal.sandboxes import Sandbox, sandbox_at
 
 _TICK_S = 0.05
 _CHORES_S = 0.25
@@ -85,7 +87,12 @@ class Scheduler:
 
     def sandbox_for(self, record: RunRecord) -> Sandbox | None:
         known = (*self._sandboxes, *self._lent_sandboxes)
-        return next((sandbox for sandbox in known if sandbox.reaches(record.spec.place)), None)
+        found = next((sandbox for sandbox in known if sandbox.reaches(record.spec.place)), None)
+        # A daemon's socket, a host's name or a prefix means the same only on the same machine.
+        if found is None and record.spec.home and record.spec.home == this_home():
+            with suppress(InvalidSetting):
+                found = sandbox_at(record.spec.place)
+        return found if found and found.reaches(record.spec.place) else None
 
     def reach(self, record: RunRecord) -> Sandbox:
         if sandbox := self.sandbox_for(record):
@@ -281,7 +288,7 @@ class Scheduler:
         if record.status != "running" or record.spec.brief or not (sandbox := self.sandbox_for(record)):
             return record.status == "queued"
         try:
-            sighting = await look(await sandbox.connect(record.spec.place, create=False), paths_of(record))
+            sighting = await look(await sandbox.connect(record.spec.place), paths_of(record))
         except SandboxError:
             return False
         return sighting.wrapper == "alive" and not sighting.exited

@@ -158,6 +158,6 @@ async def _secrets(scheduler: "Scheduler", record: RunRecord) -> list[str] | Non
     sandbox, ticket = scheduler.sandbox_for(record), Checkpoint.of(record).ticket
     if sandbox and ticket is not None:
         with suppress(SandboxError):
-            shell = await sandbox.connect(record.spec.place, create=False)
+            shell = await sandbox.connect(record.spec.place)
             return await read_secrets(shell, paths_of(record), ticket)
     return None

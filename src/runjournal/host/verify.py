@@ -10,7 +10,7 @@ from runjournal.events import Event
 from runjournal.formats import translator_for
 from runjournal.formats.conversation import Conversation
 from runjournal.formats.encoding import encode_batch
-from runjournal.host.checkpoint import Checkpoint, paths_of
+from runjournal.host.checkpoint import Checkpoint, first_state, paths_of
 from runjournal.journal import align_to_stored_log
 from runjournal.journal.decoder import LineSplitter, translate
 from runjournal.journal.files import read_range
@@ -43,7 +43,9 @@ async def verify(store: Store, shell: Shell, record: RunRecord) -> Verified:
     counts = Verified()
 
     async def replayed() -> AsyncGenerator[bytes, None]:
-        translator = translator_for(record.spec.format)(record.id, secrets, b"{}", record.spec.brief)
+        translator = translator_for(record.spec.format)(
+            record.id, secrets, first_state(record.spec), record.spec.brief
+        )
         splitter = LineSplitter(paths.nonce)
 
         async def read_to(end: int | None) -> AsyncGenerator[list[Event], None]:

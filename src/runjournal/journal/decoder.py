@@ -99,7 +99,13 @@ class LineSplitter:
 
 
 def translate(translator: Translator[Any], block: Block) -> list[ev.Event]:
-    translator.feed(block.lines)
+    lines, state = block.lines, translator.state
+    if state.setup:
+        if (rest := state.setup.feed(translator.stream, lines)) is None:
+            state.setup.feed(translator.stream, [block.unterminated])
+            return translator.take()
+        lines, state.setup = rest, None
+    translator.feed(lines)
     if block.skipped_bytes:
         translator.stream.custom("journal.skipped", bytes=block.skipped_bytes, limit=limits.LINE_BYTES)
     if block.unterminated:

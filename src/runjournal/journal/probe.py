@@ -101,3 +101,15 @@ async def _first_exit_code(shell: Shell, paths: JournalPaths, size: int) -> int 
             raise missing(paths.journal)
         list(splitter.feed(data))
     return splitter.exit_code
+
+
+# The first process is younger than the wrapper, on a machine that has not been restarted.
+_RESTARTED = """_rj_owner=$(readlink "$_rj_base.pid") && _rj_identify 1 &&
+  [ "${_rj_id##*:}" = "${_rj_owner##*:}" ] && _rj_id=${_rj_id#*:} _rj_owner=${_rj_owner#*:} &&
+  [ "${_rj_id%%:*}" -gt "${_rj_owner%%:*}" ] && echo runjournal:yes || echo runjournal:no
+"""
+
+
+async def was_restarted(shell: Shell, paths: JournalPaths) -> bool:
+    """Whether the sandbox is a container that has been stopped since the run's launch."""
+    return await ask(shell, script("process", body=_RESTARTED, base=paths.base)) == b"yes"

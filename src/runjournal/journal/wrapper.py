@@ -9,10 +9,13 @@ import math
 import re
 import shlex
 from collections.abc import Mapping, Sequence
+from hashlib import sha256
 
 import msgspec
 
 from runjournal.errors import InvalidRequest, SandboxUnreachable, StartFailed
+from runjournal.formats.sealing import unseal
+from runjournal.formats.setup import Setup
 from runjournal.journal.files import read_file, write_files
 from runjournal.journal.inbox import inbox_path
 from runjournal.journal.paths import JournalPaths
@@ -50,17 +53,47 @@ def _mark(paths: JournalPaths) -> str:
     return f"RUNJOURNAL_RUN={paths.dir.rpartition('/')[2]}"
 
 
-async def stage(
-    shell: Shell, paths: JournalPaths, ticket: int, spec: Spec, secrets: Mapping[str, str], stdin: bytes
-) -> None:
-    """Write what a launch needs. Nonce, command and environment go into a file, never into an argv."""
+def setup_of(spec: Spec) -> Setup | None:
+    """None unless the wrapper has a workspace to prepare."""
+    if not (spec.source or spec.sets_up):
+        return None
+    tag = f"runjournal-{sha256(spec.nonce.encode()).hexdigest()[:16]}"
+    return Setup(tag, [command[:200] for command in unseal(spec.setup)] if spec.sets_up else [])
+
+
+def _functions(paths: JournalPaths, spec: Spec, secrets: Mapping[str, str]) -> str:
     assignments = [f"{name}={value}" for name, value in {**spec.env, **secrets}.items()] + [_mark(paths)]
-    hint = "For shell text, use sh -c" if " " in spec.argv[0] else spec.install_hint
-    functions = f"""_rj_enter() {{ cd "$_rj_workdir" && export {shlex.join(assignments)}; }}
-_rj_agent() {{ _rj_enter && exec {shlex.join(spec.argv)}; }}
+    # Last, since bubblewrap makes its mount points there.
+    seal_up = "--remount-ro / --"
+    jail = f"{shlex.join(spec.jail)} {seal_up}" if spec.jail else ""
+    commands = unseal(spec.setup, list(secrets.values())) if spec.sets_up else []
+    steps = ["_rj_step 0 _rj_unpack"] * bool(spec.source)
+    steps += [f"_rj_step {number} _rj_command {shlex.quote(text)}" for number, text in enumerate(commands, 1)]
+    return f"""_rj_enter() {{ cd "$_rj_workdir" && export {shlex.join(assignments)}; }}
+_rj_agent() {{ _rj_enter && exec {jail} {shlex.join(spec.argv)}; }}
+_rj_jailed() {{ {jail} "$@"; }}
+_rj_jail_with_box() {{ {shlex.join(spec.jail)} --bind "$_rj_box" "$_rj_box" {seal_up} "$@"; }}
+_rj_prepare() {{ {" && ".join(steps) or ":"}; }}
 """
+
+
+async def stage(
+    shell: Shell,
+    paths: JournalPaths,
+    ticket: int,
+    spec: Spec,
+    secrets: Mapping[str, str],
+    stdin: bytes,
+    prefix: str = "",
+) -> None:
+    """Write what a launch needs. Nonce, command and environment go into a file, never into an argv.
+
+    `prefix` goes before each path in the run's patch.
+    """
+    hint = "For shell text, use sh -c" if " " in spec.argv[0] else spec.install_hint
+    functions, setup = _functions(paths, spec, secrets), setup_of(spec)
     wrapper = script(
-        *("process", "wrapper", "stop", "snapshot", "inbox", "ticket"),
+        *("process", "wrapper", "stop", "snapshot", "inbox", "prepare", "ticket"),
         base=paths.base,
         nonce=paths.nonce,
         workdir=spec.place.workdir,
@@ -73,6 +106,11 @@ _rj_agent() {{ _rj_enter && exec {shlex.join(spec.argv)}; }}
         diff="1" if spec.diff else "",
         own="1" if spec.place.own else "",
         inbox=inbox_path(paths) if spec.brief else "",
+        tag=setup.tag if setup else "",
+        jail="1" if spec.jail else "",
+        contained="1" if spec.place.contained else "",
+        rm="1" if spec.rm and spec.diff and spec.place.own else "",
+        prefix=prefix,
     )
     # The ticket comes last, so one that exists has the others.
     files = {
@@ -91,10 +129,16 @@ def _sleep_time(seconds: float) -> str:
     return str(math.ceil(seconds)) if seconds >= 60 else f"{seconds:.3f}".rstrip("0").rstrip(".")
 
 
-async def launch(shell: Shell, paths: JournalPaths, ticket: int, unset: Sequence[str] = ()) -> None:
-    """Returns once some launch, this one or another, has taken the ticket and opened the journal."""
+async def launch(
+    shell: Shell, paths: JournalPaths, ticket: int, unset: Sequence[str] = (), *, bare: bool = False
+) -> None:
+    """Returns once some launch, this one or another, has taken the ticket and opened the journal.
+
+    A `bare` wrapper inherits no variable but the PATH.
+    """
     body = f"unset {shlex.join(unset)}\n" if unset else ""
-    body += """_rj_detach sh "$_rj_ticket"
+    body += '_rj_detach env -i "PATH=$PATH" sh "$_rj_ticket"' if bare else '_rj_detach sh "$_rj_ticket"'
+    body += """
 [ -e "$_rj_base.ndjson" ] && echo runjournal:open || printf 'runjournal:%s\\n' "$_rj_said"
 """
     answer = await ask(
@@ -102,8 +146,8 @@ async def launch(shell: Shell, paths: JournalPaths, ticket: int, unset: Sequence
     )
     if answer != b"open" and await revoke(shell, paths):
         said = answer.decode(errors="replace")
-        if refusal := re.search(r"^refused (\d*) (.*)", said, re.MULTILINE | re.DOTALL):
-            raise StartFailed(refusal[2], int(refusal[1]) if refusal[1] else None)
+        if refusal := re.search(r"^refused (\d+) (.*)", said, re.MULTILINE | re.DOTALL):
+            raise StartFailed(refusal[2], None if refusal[1] == "1" else int(refusal[1]))
         raise StartFailed(f"cannot launch the agent: {said}")
 
 
@@ -130,7 +174,8 @@ echo "runjournal:$_rj_owner"
 
 async def unstage(shell: Shell, paths: JournalPaths, ticket: int, *, ended: bool) -> None:
     """Remove a ticket that no commit recorded, and the folder if staging brought it back after clean-up."""
-    body = 'rm -f "$_rj_stage.ticket" "$_rj_stage.stdin" "$_rj_stage.mask" && echo runjournal:\n'
+    body = 'rm -f "$_rj_stage.ticket" "$_rj_stage.stdin" "$_rj_stage.mask" "$_rj_stage".*.part &&\n'
+    body += "echo runjournal:\n"
     body += 'rmdir "$_rj_dir"' if ended else ""
     await ask(shell, script(body=body, dir=paths.dir, stage=f"{paths.dir}/{ticket}"))
 
@@ -174,8 +219,7 @@ async def stop(shell: Shell, paths: JournalPaths, *, spare_patch: bool = True) -
 
 async def remove(shell: Shell, paths: JournalPaths, *, keep_journal: bool = False) -> None:
     """Remove a host's folder for one run, or all in it that a replay does not need. Tickets go first."""
-    body = (
-        'rm -f "$_rj_dir"/*.ticket "$_rj_dir"/*.stdin && rm -rf "$_rj_inbox" "$_rj_rest" && echo runjournal:'
-    )
+    body = 'rm -f "$_rj_dir"/*.ticket "$_rj_dir"/*.stdin "$_rj_dir"/*.part &&\n'
+    body += 'rm -rf "$_rj_inbox" "$_rj_rest" && echo runjournal:'
     rest = f"{paths.base}.git" if keep_journal else paths.dir
     await ask(shell, script(body=body, dir=paths.dir, inbox=inbox_path(paths), rest=rest))

@@ -16,6 +16,14 @@ from functools import partial
 from runjournal.errors import SandboxUnreachable
 from runjournal.limits import KIB
 
+_HOST_ONLY = ("TOKEN", "STORE", "RUN", "MIRROR", "MIRROR_TOKEN")
+
+
+def host_environment() -> dict[str, str]:
+    """Without what opens the host's own server, store or mirror."""
+    withheld = {f"RUNJOURNAL_{name}" for name in _HOST_ONLY}
+    return {name: value for name, value in os.environ.items() if name not in withheld}
+
 
 @dataclass
 class Child:

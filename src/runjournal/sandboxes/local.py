@@ -3,25 +3,18 @@
 import asyncio
 import copy
 import os
-import secrets
-import shlex
 from collections.abc import AsyncGenerator, Sequence
-from contextlib import AbstractAsyncContextManager, suppress
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 
-from runjournal.errors import InvalidSetting, SandboxError, StartFailed
-from runjournal.home import home_path, make_private_folder
+from runjournal.errors import InvalidSetting, SandboxError, SandboxGone, StartFailed
+from runjournal.home import home_id, home_path, make_private_folder
 from runjournal.limits import KIB
 from runjournal.records import Place
-from runjournal.sandboxes.child import Child, spawn
-from runjournal.sandboxes.protocol import Capabilities, Empty, Output, Workspace
-
-_HOST_ONLY_VARIABLES = frozenset(
-    {"RUNJOURNAL_TOKEN", "RUNJOURNAL_STORE", "RUNJOURNAL_RUN", "RUNJOURNAL_MIRROR", "RUNJOURNAL_MIRROR_TOKEN"}
-)
-
-# Ends the script's process group when its stdin closes, so that a follower dies with a killed host too.
-_TETHER = "exec 3<&0 2>/dev/null; { read -r _ <&3; kill -9 0; } >/dev/null & {\n%s\n} </dev/null 3<&-"
+from runjournal.sandboxes.child import Child, host_environment, spawn
+from runjournal.sandboxes.protocol import TETHER, Capabilities, Output, Progress
+from runjournal.sandboxes.remote import removal
+from runjournal.workspaces import AnyPath, Empty, Mount, Workspace, existing_folder
 
 
 class Local:
@@ -31,6 +24,7 @@ class Local:
     """
 
     isolated = False
+    kind = "local"
 
     def __init__(
         self,
@@ -50,44 +44,36 @@ class Local:
             host_filesystem=direct_reads,
         )
 
-    def place(self, workspace: Workspace | None, previous: Place | None) -> Place:
-        named = (None if isinstance(workspace, Empty) else workspace) or self._workspace
-        own = isinstance(workspace, Empty) and not named
-        if not named and previous and previous.own and self.reaches(previous):
+    async def place(self, workspace: Workspace | None, previous: Place | None) -> Place:
+        if isinstance(workspace, Mount) and workspace.read_only:
+            raise InvalidSetting("the local sandbox cannot make a folder read-only; use Bubblewrap")
+        named = workspace.path if isinstance(workspace, Mount) else None
+        if workspace is None or isinstance(workspace, Empty):
+            named = self._workspace
+        if not named and previous and previous.own and previous.kind == self.kind and self.reaches(previous):
             return previous
-        folder = str(self._home / "workspaces" / secrets.token_hex(12)) if own else named or "."
-        workdir = ""
-        # The current folder may have been deleted.
-        with suppress(OSError):
-            workdir = os.path.abspath(folder)
-        if not own and not os.path.isdir(workdir):
-            raise InvalidSetting(f"the workspace {folder!r} is not a folder")
-        try:
-            make_private_folder(self._home)
-            make_private_folder(self._home / "journals")
-            with suppress(FileExistsError):
-                (self._home / "id").symlink_to(secrets.token_hex(8))
-            home_id = os.readlink(self._home / "id")
-        except OSError as error:
-            raise SandboxError(f"cannot write to the state folder {self._home}: {error.strerror}") from error
-        return Place("local", workdir, str(self._home / "journals"), {"home": home_id}, own)
+        return self._place(named or (None if workspace else "."))
 
     def reaches(self, place: Place) -> bool:
-        # Host names change and repeat. What counts is seeing the very same state folder.
         try:
-            return place.kind == "local" and place.address.get("home") == os.readlink(
-                Path(place.journal_dir).with_name("id")
-            )
+            here = os.readlink(Path(place.journal_dir).with_name("id"))
         except OSError:
             return False
+        # A jail is around the agent alone.
+        return place.kind in ("local", "bubblewrap") and place.address.get("home") == here
 
-    async def connect(self, place: Place, *, create: bool) -> "Local":
-        if create and place.own:
+    async def acquire(self, place: Place, run: str, progress: Progress, *, fresh: bool) -> "Local":
+        for folder in map(Path, _folders(place)):
+            if not fresh and not folder.is_dir():
+                raise SandboxGone(f"the thread's folder {folder} has been removed")
             try:
-                make_private_folder(Path(place.workdir).parent)
-                Path(place.workdir).mkdir(exist_ok=True)
+                make_private_folder(folder.parent)
+                folder.mkdir(exist_ok=True)
             except OSError as error:
-                raise StartFailed(f"cannot make the workspace {place.workdir}: {error.strerror}") from error
+                raise StartFailed(f"cannot make the workspace {folder}: {error.strerror}") from error
+        return await self.connect(place)
+
+    async def connect(self, place: Place) -> "Local":
         if self._workspace is None:
             return self
         # A host names every path in full, and must be able to stop a run whose workspace is gone.
@@ -95,17 +81,20 @@ class Local:
         shell._workspace = None
         return shell
 
-    async def release(self, place: Place, *, destroy: bool) -> None:
+    async def release(self, place: Place, run: str, *, destroy: bool) -> None:
         """There is no compute to stop, and a workspace that the user named is never destroyed."""
-        if destroy and place.own:
-            # An agent's tools may leave folders that are not writable.
-            folder = shlex.quote(place.workdir)
-            shell = await self.connect(place, create=False)
-            output = await shell.run(
-                f"rm -rf {folder} 2>/dev/null || {{ chmod -R u+rwx {folder}; rm -rf {folder}; }}"
-            )
-            if output.exit_code:
-                raise SandboxError(f"cannot remove the workspace {place.workdir}")
+        for folder in _folders(place) if destroy else ():
+            if (await (await self.connect(place)).run(removal(folder))).exit_code:
+                raise SandboxError(f"cannot remove the workspace {folder}")
+
+    def _place(self, named: AnyPath | None) -> Place:
+        workdir = existing_folder(named) if named else str(self._home / "workspaces" / os.urandom(12).hex())
+        address = {"home": home_id(self._home)}
+        try:
+            make_private_folder(self._home / "journals")
+        except OSError as error:
+            raise SandboxError(f"cannot write to the state folder {self._home}: {error.strerror}") from error
+        return Place(self.kind, workdir, str(self._home / "journals"), address, own=not named)
 
     async def run(self, script: str, stdin: bytes = b"") -> Output:
         async with self._spawn(script) as child:
@@ -115,10 +104,14 @@ class Local:
             return Output(await child.wait(), stdout, stderr)
 
     async def stream(self, script: str) -> AsyncGenerator[bytes, None]:
-        async with self._spawn(_TETHER % script) as child:
+        async with self._spawn(TETHER % script) as child:
             while data := await child.stdout.read(512 * KIB):
                 yield data
 
     def _spawn(self, script: str) -> AbstractAsyncContextManager[Child]:
-        env = {name: value for name, value in os.environ.items() if name not in _HOST_ONLY_VARIABLES}
-        return spawn([*self._shell, "-c", script], self._workspace, env)
+        return spawn([*self._shell, "-c", script], self._workspace, host_environment())
+
+
+def _folders(place: Place) -> list[str]:
+    """Those that are made for the thread."""
+    return [place.workdir] * place.own + ([place.env["HOME"]] if "HOME" in place.env else [])

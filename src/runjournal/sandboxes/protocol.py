@@ -1,11 +1,12 @@
 """What a host needs from a place where agents run."""
 
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import Protocol
 
 from msgspec import Struct
 
 from runjournal.records import Place
+from runjournal.workspaces import Workspace
 
 
 class Capabilities(Struct, frozen=True, kw_only=True):
@@ -16,11 +17,11 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     host_filesystem: bool = False
 
 
-class Empty(Struct, frozen=True):
-    """A workspace of the thread's own, empty at first, unless the sandbox itself names one."""
+# Takes a line for people, which becomes an event.
+Progress = Callable[[str], Awaitable[None]]
 
-
-Workspace = str | Empty
+# Ends a script's process group when its stdin closes, so that a follower dies with a killed host too.
+TETHER = "exec 3<&0 2>/dev/null; { read -r _ <&3; kill -9 0; } >/dev/null & {\n%s\n} </dev/null 3<&-"
 
 
 class Output(Struct, frozen=True):
@@ -55,14 +56,25 @@ class Sandbox(Protocol):
     def isolated(self) -> bool:
         """Whether an agent in it is kept from the host's files and environment."""
 
-    def place(self, workspace: Workspace | None, previous: Place | None) -> Place:
-        """Say where a run will work, given where its thread last did. Start nothing there yet."""
+    async def place(self, workspace: Workspace | None, previous: Place | None) -> Place:
+        """Say where a run will work: `previous`, where its thread last did, or a new place. Start nothing.
+
+        For anything but a `Mount` the place has a workspace of its `own`, which the host fills.
+        """
 
     def reaches(self, place: Place) -> bool:
         """Whether this host could connect. A host claims no other runs."""
 
-    async def connect(self, place: Place, *, create: bool) -> Shell:
-        """With `create`, make or wake the place first. Raises StartFailed where that can never work."""
+    async def acquire(self, place: Place, run: str, progress: Progress, *, fresh: bool) -> Shell:
+        """Have the place ready for a run until `release`, and make it first if it is `fresh`. Repeatable.
 
-    async def release(self, place: Place, *, destroy: bool) -> None:
-        """Stop the compute of a thread that has no run; with `destroy`, its files go too. Repeatable."""
+        Raises StartFailed where that can never work.
+        """
+
+    async def connect(self, place: Place) -> Shell: ...
+
+    async def release(self, place: Place, run: str, *, destroy: bool) -> None:
+        """Stop the compute, unless another run has acquired it. With `destroy`, all of ours there goes.
+
+        It is repeatable, and may come at any time after the run's end, also during the thread's next.
+        """

@@ -86,7 +86,11 @@ class SqlStore(ABC):
     ) -> bool:
         spec, values = record.spec, {name: getattr(record, name) for name in _GIVEN} | _batch_values(first)
         values |= {"events": first.count, "unwatched_s": spec.unwatched_timeout_s, "prompt": prompt}
-        values |= {"workdir": spec.place.workdir, "agent": spec.agent, "spec": msgspec.json.encode(spec)}
+        values |= {
+            "workdir": spec.origin or spec.place.workdir,
+            "agent": spec.agent,
+            "spec": msgspec.json.encode(spec),
+        }
         sql = (
             f"INSERT INTO runs (created_at, watched_at, due_at, unwatched_s, {', '.join(_GIVEN)})"
             f" SELECT NOW, NOW, 0, :unwatched_s, :{', :'.join(_GIVEN)} WHERE true"

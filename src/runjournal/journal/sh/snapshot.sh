@@ -1,4 +1,7 @@
 # The patch of a run in a git workspace. Index and objects are our own, so the user's stay untouched.
+# A repository can make git run programs. So where there is a jail git runs in it, and sees only `box` of ours.
+
+_rj_box=$_rj_base.git/box
 
 _rj_in_git() {
   [ -z "$_rj_own" ] || [ -e "$_rj_workdir/.git" ] || return 1
@@ -6,44 +9,55 @@ _rj_in_git() {
   _rj_top=${_rj_top%?.}/
   while [ -n "$_rj_top" ]; do
     _rj_top=${_rj_top%/*}
-    [ ! -e "$_rj_top/.git" ] || { (umask 077; mkdir -p "$_rj_base.git/objects/info"); return; }
+    [ ! -e "$_rj_top/.git" ] || { (umask 077; mkdir -p "$_rj_box/objects/info"); return; }
+    [ -z "$_rj_jail" ] || return 1
   done
   return 1
 }
 
-_rj_git() {
-  GIT_INDEX_FILE=$_rj_base.git/index GIT_OBJECT_DIRECTORY=$_rj_base.git/objects git -c core.fsmonitor=false \
-    -c core.hooksPath=/dev/null -c core.splitIndex=false -c core.safecrlf=false -c core.looseCompression=1 "$@"
+_rj_git='unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE
+box=$1
+our() {
+  GIT_INDEX_FILE=$box/index GIT_OBJECT_DIRECTORY=$box/objects git -c core.fsmonitor=false -c core.hooksPath=/dev/null \
+    -c core.splitIndex=false -c core.safecrlf=false -c core.looseCompression=1 "$@"
 }
+'
 
-# Prints the tree of the whole workspace. The CPU limit bounds what huge untracked files can cost.
-_rj_snapshot() (
+# Runs the script $1 at the top of the repository. The CPU limit bounds what huge untracked files can cost.
+_rj_with_git() (
   umask 077
   exec </dev/null 2>"$_rj_base.git/error"
   ulimit -t 20 2>/dev/null
-  unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE
-  cd "$_rj_top/" || exit
-  if [ -z "$_rj_before" ]; then
-    _rj_objects=$(git rev-parse --git-path objects) || exit
-    case $_rj_objects in /*) ;; *) _rj_objects=$PWD/$_rj_objects ;; esac
-    printf '%s\n' "$_rj_objects" >"$_rj_base.git/objects/info/alternates"
-    # The user's index knows which files are unchanged.
-    cp -p "$(git rev-parse --git-path index)" "$_rj_base.git/index" 2>/dev/null
-  else
-    # Files that are ignored but tracked, which the agent may have added.
-    git ls-files -z --cached --ignored --exclude-standard | _rj_git update-index -z --add --remove --stdin
+  _rj_script=$_rj_git$1
+  shift
+  if [ -z "$_rj_jail" ]; then cd "$_rj_top/" && set -- "$_rj_box" "$@" && eval "$_rj_script"
+  else cd "$_rj_workdir" && _rj_jail_with_box sh -c "$_rj_script" sh "$_rj_box" "$@"
   fi
-  _rj_git add --all && _rj_git write-tree
 )
 
+# Each prints the tree of the whole workspace. The user's index knows which files are unchanged.
+_rj_first='objects=$(git rev-parse --git-path objects) || exit
+case $objects in /*) ;; *) objects=$PWD/$objects ;; esac
+printf "%s\n" "$objects" >"$box/objects/info/alternates"
+cp -p "$(git rev-parse --git-path index)" "$box/index" 2>/dev/null
+our add --all && our write-tree'
+# The agent may have added files that are ignored.
+_rj_last='git -c core.fsmonitor=false ls-files -z --cached --ignored --exclude-standard |
+  our update-index -z --add --remove --stdin
+our add --all && our write-tree'
+
+_rj_diff_as() {
+  _rj_with_git 'shift; our diff-tree -p "$@"' "$@" --src-prefix="a/$_rj_prefix" --dst-prefix="b/$_rj_prefix" \
+    "$_rj_before" "$_rj_after" --
+}
+
 _rj_patch() (
-  _rj_after=$(_rj_snapshot) && cd "$_rj_top/" || exit
-  unset GIT_DIR GIT_WORK_TREE
-  exec 2>"$_rj_base.git/error"
-  _rj_git diff-tree -p --binary --full-index "$_rj_before" "$_rj_after" >"$_rj_base.git/draft" || exit
+  _rj_after=$(_rj_with_git "$_rj_last") || exit
+  _rj_diff_as --binary --full-index >"$_rj_base.git/draft" || exit
   # A binary hunk is compressed, so the host looks for secrets in this plain form.
-  if grep -q '^GIT binary patch' "$_rj_base.git/draft"; then
-    _rj_git diff-tree -p --text "$_rj_before" "$_rj_after" >"$_rj_base.git/plain" || exit
-  fi
+  ! grep -q '^GIT binary patch' "$_rj_base.git/draft" || _rj_diff_as --text >"$_rj_base.git/plain" || exit
   mv "$_rj_base.git/draft" "$_rj_base.git/patch"
 )
+
+# With no git, this can still tell that nothing has changed.
+_rj_sum() { (cd "$_rj_workdir" && { tar -cf - . || echo "$1"; } | md5sum) 2>/dev/null; }

@@ -27,10 +27,11 @@ _rj_table() {
 
 # Prints pid:start for each process to stop, then "listed" as a witness.
 _rj_trace() {
-  _rj_table | awk -v wrapper="$_rj_wrapper" -v self="$_rj_self" -v known=" $_rj_known $_rj_noted " '
+  [ -e "$_rj_base.contained" ] && _rj_all=1 || _rj_all=0
+  _rj_table | awk -v all="$_rj_all" -v wrapper="$_rj_wrapper" -v self="$_rj_self" -v known=" $_rj_known $_rj_noted " '
     $1 == "exited" { exited = 1; next }
     $2 == "marked" { ours[$1] = 1; next }
-    { parent[$1] = $2; group[$1] = $3; state[$1] = $4; id[$1] = $1 ":" $5 }
+    { parent[$1] = $2; group[$1] = $3; state[$1] = $4; born[$1] = $5; id[$1] = $1 ":" $5 }
     index(known, " " id[$1] " ") { ours[$1] = 1 }
     function below(p, top,  hops) {
       while (p != top && (p in parent) && hops++ < 1000) p = parent[p]
@@ -39,6 +40,8 @@ _rj_trace() {
     END {
       if (!(self in parent)) exit
       if (wrapper) ours[wrapper] = 1
+      # In a container, whatever has been orphaned since the wrapper began is ours.
+      if (all && (wrapper in born)) for (p in parent) if (parent[p] == 1 && born[p] >= born[wrapper]) ours[p] = 1
       do {
         grew = 0
         # A session is ours only if we lead it, or nobody does.

@@ -1,0 +1,71 @@
+"""Decides where a run works, and what must be done there before its agent starts."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+
+from msgspec import Struct
+
+from runjournal.errors import InvalidSetting, SandboxError
+from runjournal.home import home_id
+from runjournal.records import Place, RunRecord, Source
+from runjournal.sandboxes import Copy, Empty, Git, Mount, Sandbox, Workspace
+from runjournal.workspaces import AnyPath, existing_folder, is_git_url
+
+
+class Placing(Struct, frozen=True):
+    place: Place
+    # Nothing is there yet.
+    fresh: bool
+    source: Source | None
+    # The folder of the host's that the work is about.
+    origin: str
+    resumes: bool
+
+
+def workspace_for(sandbox: Sandbox, given: Workspace | AnyPath | None) -> Workspace | None:
+    """A path is the folder itself on this machine, and a copy of it anywhere else."""
+    if given is None or isinstance(given, Empty | Copy | Git | Mount):
+        return given
+    if not isinstance(given, str | os.PathLike):
+        raise InvalidSetting("workspace is a path, a git URL, Copy(), Git(), Mount() or Empty()")
+    if isinstance(given, str) and is_git_url(given):
+        url, _, ref = given.partition("#")
+        return Git(url, ref or None)
+    return Mount(given) if is_this_machine(sandbox) else Copy(given)
+
+
+def is_this_machine(sandbox: Sandbox) -> bool:
+    return getattr(sandbox, "kind", None) == "local"
+
+
+def setup_commands(given: Sequence[str] | None) -> list[str]:
+    commands = [given] if isinstance(given, str) else list(given or ())
+    if not all(isinstance(command, str) and command.strip() for command in commands):
+        raise InvalidSetting("setup is a list of shell commands, none of them empty")
+    return commands
+
+
+def this_home() -> str:
+    """Empty where the state folder cannot be made, which only some sandboxes need."""
+    with suppress(SandboxError):
+        return home_id()
+    return ""
+
+
+async def choose(sandbox: Sandbox, workspace: Workspace | None, previous: RunRecord | None) -> Placing:
+    kept = previous.spec.place if previous and not previous.gave_up_its_place else None
+    place = await sandbox.place(workspace, kept)
+    if previous and place == kept:
+        return Placing(place, False, None, previous.spec.origin, resumes=True)
+    source, origin = None, place.workdir
+    if isinstance(workspace, Git):
+        source = Source(url=workspace.address, ref=workspace.ref, depth=workspace.depth)
+        source.private = workspace.credential is not None
+    elif isinstance(workspace, Copy):
+        source = Source(path=(origin := existing_folder(workspace.path)))
+    elif isinstance(workspace, Mount):
+        origin = os.path.abspath(workspace.path)
+    # The agent keeps its conversations in its HOME, and finds some only from the same folder.
+    same_home = bool(kept and kept.kind == place.kind and not kept.ours and not place.ours)
+    return Placing(place, True, source, origin, resumes=same_home)
