@@ -2,8 +2,9 @@
 
 import pytest
 
-pytest.register_assert_rewrite(f"{__name__}.stores")
+pytest.register_assert_rewrite(f"{__name__}.sandboxes", f"{__name__}.stores")
 
+from runjournal.testing.sandboxes import SandboxContract  # noqa: E402
 from runjournal.testing.stores import StoreContract  # noqa: E402
 
-__all__ = ["StoreContract"]
+__all__ = ["SandboxContract", "StoreContract"]
