@@ -169,6 +169,9 @@ class Sshd(ExitStack):
                     process.kill()
         self.process.wait()
 
+    def log(self):
+        return (self._folder / "log").read_text()
+
     def configure(self):
         folder = Path.home() / ".ssh"
         folder.mkdir(exist_ok=True)
