@@ -26,7 +26,8 @@ class Network:
 
 
 @contextmanager
-def loopback_only():
+def loopback_only(of=None):
+    """A new one, or that `of` a process which the tests have started in such a namespace."""
     if sys.platform != "linux":
         missing("a Linux network namespace")
     unshare, nsenter = need_program("unshare"), need_program("nsenter")
@@ -34,7 +35,8 @@ def loopback_only():
     with ExitStack() as stack:
         ours, theirs = socket.socketpair()
         with theirs:
-            command = [unshare, "-n" if root else "-rn", sys.executable, "-I", _HOLDER]
+            inside = [nsenter, f"--target={of}", "--net"] if of else [unshare, "-n" if root else "-rn"]
+            command = [*inside, sys.executable, "-I", _HOLDER]
             holder = stack.enter_context(
                 subprocess.Popen(command, stdin=theirs, stderr=subprocess.PIPE, env={})
             )
