@@ -1,6 +1,7 @@
 """The state folder, which holds the default store and the journals of local runs."""
 
 import os
+import secrets
 from contextlib import suppress
 from pathlib import Path
 
@@ -31,7 +32,7 @@ def home_id(home: Path | None = None) -> str:
         if not (home / "id").is_symlink():
             make_private_folder(home)
             with suppress(FileExistsError):
-                (home / "id").symlink_to(os.urandom(8).hex())
+                (home / "id").symlink_to(secrets.token_hex(8))
         return os.readlink(home / "id")
     except OSError as error:
         raise SandboxError(f"cannot write to the state folder {home}: {error.strerror}") from error

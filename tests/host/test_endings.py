@@ -189,7 +189,7 @@ async def test_without_its_mask_file_a_journal_is_not_read():
     gate = Gate()
     async with Host(agent=sh(f'{gate.sh}; echo "$KEY"; echo "$KEY" >&2'), secrets={"KEY": "hunter2"}) as host:
         run = await host.start(run_id="r")
-    Path(run.journal().dir, "1.mask").unlink()
+    next(Path(run.journal().dir).glob("*.mask")).unlink()
     gate.open()
     async with Host() as host:
         events = await events_of(await host.get("r"))

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from runjournal import Host
-from runjournal.errors import EventsPruned, InvalidSetting, SandboxUnreachable
+from runjournal.errors import EventsPruned, InvalidSetting, SandboxUnreachable, StoreUnavailable
 from runjournal.host import driver, watching
 from runjournal.sandboxes import Local
 from runjournal.stores import sql, store_from_url
@@ -166,11 +166,11 @@ async def test_a_prune_goes_a_step_at_a_time_and_one_that_was_cut_off_is_finishe
                     steps.append(statement)
                     if len(steps) == 2:
                         assert (await (await host.start(agent=sh("echo live"))).wait()).text == "live\n"
-                        raise ConnectionError
+                        raise StoreUnavailable
                 return await change(statement, *args, **values)
 
             store.change = counting
-            with pytest.raises(ConnectionError):
+            with pytest.raises(StoreUnavailable):
                 await host.prune(0)
             with pytest.raises(EventsPruned):
                 await events_of(old)

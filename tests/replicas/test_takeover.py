@@ -148,3 +148,20 @@ async def test_an_idle_host_asks_the_same_questions_for_many_runs_as_for_one(pos
         many = await statements()
     await store.aclose()
     assert (many.keys(), sum(many.values()) < 60) == (one.keys(), True)
+
+
+async def test_a_start_whose_caller_gives_up_leaves_no_run_without_a_driver(postgres):
+    async with Host(store=postgres.new_database(), agent=sh('echo "$KEY"')) as host:
+        create, begun = host._store.create, asyncio.Event()
+
+        async def watched(*args):
+            begun.set()
+            return await create(*args)
+
+        host._store.create = watched
+        start = asyncio.create_task(host.start(run_id="r", secrets={"KEY": "hunter2"}))
+        await begun.wait()
+        start.cancel()
+        while not (runs := await host.runs()):
+            await asyncio.sleep(0.01)
+        assert (await runs[0].wait()).text == "***\n"

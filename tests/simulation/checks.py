@@ -16,7 +16,6 @@ from tests.simulation.users import UNSURE
 
 # Ways to break a promise that have names of their own, so that none of them hides another.
 STRAY_CLAIM = "no claim without a driver"
-LATE_TICKET = "no ticket staged after clean-up"
 LAPSED_CLAIMS = "no run failed by claims on lapsed leases"
 
 

@@ -79,9 +79,15 @@ class Machine:
         sizes = self._size(f"{base}.ndjson"), self._size(f"{base}.err")
         return json.dumps([self._state(base), *sizes, f"{base}.exit" in self.files])
 
-    async def write(self, script, stdin, folder, total):
+    async def restarted(self, script, stdin, base):
+        return "no"
+
+    async def mkdir(self, script, stdin, folder):
         self.folders.add(folder)
         self.restaged |= {folder} & self.removed
+        return ""
+
+    async def write(self, script, stdin, folder, total):
         if len(stdin) != int(total):
             return None
         for start, count, name in re.findall(r"_rj_cut (\d+) (\d+) (\S+) &&", script):

@@ -10,6 +10,8 @@ _SCRIPTS = [
     ("read", "limit offset path", "| base64"),
     ("follow", "offset path", " -f "),
     ("look", "base", "_rj_exited="),
+    ("restarted", "base", "_rj_identify 1 "),
+    ("mkdir", "folder", "mkdir -p "),
     ("write", "folder total", "_rj_cut "),
     ("deliver", "inbox number total", "mv -f "),
     ("launch", "base ticket", '_rj_detach sh "$_rj_ticket"'),

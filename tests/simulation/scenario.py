@@ -6,7 +6,7 @@ from collections import Counter
 from contextlib import closing
 from dataclasses import dataclass
 
-from tests.simulation.checks import LATE_TICKET, STRAY_CLAIM, RunCheck
+from tests.simulation.checks import STRAY_CLAIM, RunCheck
 from tests.simulation.fleet import Fleet
 from tests.simulation.loop import at_once
 from tests.simulation.machine import Machine
@@ -82,9 +82,9 @@ class Scenario:
         await self._until(lambda: not (self._owed() or self._busy()))
         world.expect_equal(self._busy(), [], "no task left", "what is still at work")
         world.expect_equal(self._owed(), [], "no clean-up owed", "the clean-ups")
-        late = [path for path in machine.paths() if path.startswith(tuple(machine.restaged))]
-        world.expect_equal(late, [], LATE_TICKET, "the sandbox's files")
-        world.expect_equal(machine.paths(), late, "no file left", "the sandbox's files")
+        # A folder that is made after the clean-up stays, but nothing may be in it.
+        left = [path for path in machine.paths() if path not in machine.restaged]
+        world.expect_equal(left, [], "no file left", "the sandbox's files")
         for node in fleet.nodes:
             context = node.host._scheduler.context
             held = [*context.feeds, *context.behind_since, *context.slots._taken, *context.slots._waiting]

@@ -9,16 +9,11 @@ import pytest
 
 from runjournal.journal.scripts import script
 from runjournal.stores import sqlite
-from tests.simulation.checks import LAPSED_CLAIMS, LATE_TICKET, STRAY_CLAIM
 from tests.simulation.loop import Loop
 from tests.simulation.sandbox import UnknownScript, recognise
 from tests.simulation.scenario import simulate
 from tests.simulation.sweep import Sweep, without_history
 from tests.simulation.world import RATES, World
-
-# Faults in runjournal that are not yet fixed, each with the one injected fault that shows it.
-# `make simulate` fails on them.
-OPEN = {STRAY_CLAIM: "store write late", LATE_TICKET: "sandbox write late", LAPSED_CLAIMS: "store outage"}
 
 
 def broken(result):
@@ -31,7 +26,7 @@ def test_the_promises_hold_under_every_kind_of_fault():
     for seed in range(300):
         sweep.add(without_history(seed))
     print(sweep)
-    failed = [str(result) for result in sweep.failed if broken(result) - OPEN.keys()]
+    failed = [str(result) for result in sweep.failed]
     assert not failed, "\n".join(failed)
     wanted = {*RATES, "store outage", "sandbox outage", "cancel", "viewer reconnect"} - {"host struck"}
     wanted |= {f"host {blow}" for blow in ("crash", "pause", "shutdown")}
@@ -43,16 +38,6 @@ def test_the_promises_hold_under_every_kind_of_fault():
     }
     assert not wanted - {*sweep.faults, *(name.partition(":")[0] for name in sweep.faults)}
     assert all(sweep.statuses[status] for status in ("completed", "failed", "cancelled"))
-
-
-@pytest.mark.xfail(
-    strict=True, raises=AssertionError, reason="not yet fixed; once it is, take it out of OPEN"
-)
-@pytest.mark.parametrize(("promise", "fault"), OPEN.items())
-def test_an_open_fault(promise, fault):
-    for seed in range(400):
-        result = simulate(seed, only=fault)
-        assert promise not in broken(result), str(result)
 
 
 @pytest.mark.parametrize(
@@ -79,7 +64,7 @@ def test_it_catches_a_commit_without_its_fence(check, only, harm, monkeypatch):
         caught = next((result for result in results if harm in broken(result)), None)
     assert caught, "no seed noticed"
     assert f"make simulate SEED={caught.seed}" in str(caught)
-    assert not broken(simulate(caught.seed, only)) - OPEN.keys()
+    assert not broken(simulate(caught.seed, only))
 
 
 def test_a_seed_gives_the_same_history_in_any_process():

@@ -106,3 +106,13 @@ async def test_a_direct_host_hears_of_changes_and_is_known_dead_at_once(postgres
     # Behind a pooler only the lease can tell.
     assert [orphan.key for orphan in orphans] == ["k"]
     await listener.aclose()
+
+
+async def test_a_host_whose_lock_a_dead_connection_still_holds_lives_by_its_lease(postgres):
+    url = postgres.new_database()
+    async with aclosing(await opened(url)) as again, aclosing(await opened(url)) as other:
+        async with aclosing(await opened(url)) as lost:
+            for store, host in ((lost, "a"), (again, "a"), (other, "b")):
+                await store.renew(host, 600)
+            await again.create(run("k"), b"", FIRST)
+        assert (await other.orphans(), await other.claim("k", "b")) == ([], None)

@@ -10,6 +10,7 @@ from pathlib import Path
 import psutil
 
 from runjournal.journal import journal_paths, read_journal, scripts, wrapper
+from runjournal.journal.files import make_folder
 from runjournal.records import Place, Spec
 from runjournal.sandboxes import Local, Output
 from tests.support.processes import processes_of
@@ -83,6 +84,7 @@ class Staged:
             fingerprint="",
             **settings,
         )
+        await make_folder(self.shell, self.paths.dir)
         await wrapper.stage(self.shell, self.paths, ticket, spec, secrets or {}, stdin)
 
     async def launch(self, ticket=1):

@@ -4,6 +4,7 @@ An attempt may be cut off at any `await`, by an error or by the death of the hos
 outlives that but what it has committed, and the next attempt starts from there.
 """
 
+import os
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -23,7 +24,7 @@ from runjournal.host.inbox import Inbox
 from runjournal.host.interrupt import Interrupted, Interrupter
 from runjournal.host.request import Private, recover
 from runjournal.journal import wrapper
-from runjournal.journal.files import read_range
+from runjournal.journal.files import make_folder, read_range
 from runjournal.journal.probe import Sighting, look
 from runjournal.records import Failure
 from runjournal.sandboxes import Sandbox, Shell
@@ -38,6 +39,7 @@ class Attempt:
     duties: Duties
     # Called when the record is as true as it can be without waiting for the agent, or launching it.
     on_caught_up: Callable[[], None]
+    _staged: bool = False
 
     async def run(self) -> None:
         claim = self.claim
@@ -88,34 +90,37 @@ class Attempt:
             private = recover(record.spec, prompt.data if prompt else b"", context.settings)
         claim.load_translator(private.secrets.values())
         spec, prefix, shell = record.spec, "", None
+        # No two stages share a name: one that landed late would give a late launch its ticket back.
+        ticket = int.from_bytes(os.urandom(6))
         try:
             # Only these can take long, and a cancel must not wait for them.
             async with self.interrupter.allowed() if spec.source or spec.place.contained else nullcontext():
                 shell = await self.sandbox.acquire(spec.place, record.key, self._progress, fresh=spec.fresh)
+                await make_folder(shell, claim.paths.dir)
+                # If the run is still ours its clean-up is yet to come, and nothing can be written after that.
+                await claim.check()
                 if spec.source:
                     from runjournal.journal.packing import upload
 
                     prefix = await upload(
-                        shell, claim.paths, record.epoch, spec.source, private.credential, self._progress
+                        shell, claim.paths, ticket, spec.source, private.credential, self._progress
                     )
             await wrapper.stage(
-                shell, claim.paths, record.epoch, private.spec, private.secrets, private.prompt, prefix
+                shell, claim.paths, ticket, private.spec, private.secrets, private.prompt, prefix
             )
-            claim.checkpoint.ticket = record.epoch
+            claim.checkpoint.ticket, self._staged = ticket, True
             await claim.commit()
         except (StaleCommit, Interrupted):
-            await self._undo_staging(shell)
+            await self._undo_staging(shell, ticket)
             raise
 
-    async def _undo_staging(self, shell: Shell | None) -> None:
-        """The run's new host may have cleaned up before this one staged, or even made the sandbox."""
+    async def _undo_staging(self, shell: Shell | None, ticket: int) -> None:
+        """The run's new host may have cleaned up before this one made its folder, or even the sandbox."""
         claim, record = self.claim, self.claim.record
         now = await claim.context.store.load(record.key)
         ended = now is None or now.ended
-        if shell and (
-            now is None or (now.epoch != record.epoch and Checkpoint.of(now).ticket != record.epoch)
-        ):
-            await wrapper.unstage(shell, claim.paths, record.epoch, ended=ended)
+        if shell and (now is None or Checkpoint.of(now).ticket != ticket):
+            await wrapper.unstage(shell, claim.paths, ticket, ended=ended)
         if ended:
             destroy = bool(now and now.outcome and now.outcome.sandbox_removed)
             await self.sandbox.release(record.spec.place, record.key, destroy=destroy)
@@ -164,7 +169,7 @@ class Attempt:
     async def _launch(self, shell: Shell, ticket: int) -> Sighting | None:
         """Returns a sighting where the wrapper is new, so that there is no need to look at it."""
         claim = self.claim
-        new = ticket == claim.record.epoch or (await look(shell, claim.paths)).wrapper == "unstarted"
+        new = self._staged or (await look(shell, claim.paths)).wrapper == "unstarted"
         if new:
             self.on_caught_up()
         # The ticket sets the run's own secrets. Those of this host would not be masked.

@@ -20,7 +20,7 @@ Stop = Literal["cancel", "timeout", "idle", "linger", "limit", "lost", "damaged"
 class Checkpoint(Struct, omit_defaults=True):
     version: int
     format_version: int
-    # The epoch that staged the one ticket that may be launched.
+    # The name of the one ticket that may be launched.
     ticket: int | None = None
     launched_at: float | None = None
     offset: int = 0

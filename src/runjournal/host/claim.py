@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from runjournal.errors import StaleCommit
 from runjournal.formats import translator_for
 from runjournal.formats.conversation import END, Conversation
 from runjournal.formats.translator import Translator
@@ -35,6 +36,11 @@ class Claim:
         saved, spec = bytes(self.checkpoint.translator), self.record.spec
         self.translator = translator_for(spec.format)(self.record.id, secrets, saved, spec.brief)
         self.conversation = self.translator if isinstance(self.translator, Conversation) else None
+
+    async def check(self) -> None:
+        heads = await self.context.store.heads([self.record.key])
+        if not heads or heads[0].epoch != self.record.epoch:
+            raise StaleCommit(f"epoch {self.record.epoch} is not current")
 
     async def vouch(self) -> None:
         """Say that this run has not been the death of this host."""

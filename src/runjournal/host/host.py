@@ -299,17 +299,27 @@ class Host:
             session=private.session,
         )
         first = encode_batch(0, [RunStarted(thread_id, run_id)], by_host=True)
-        try:
-            created = await self._store.create(record, request.stored_prompt, first, previous)
-        except BaseException:
-            # It may have been stored all the same, and no other host would take it from this one.
-            scheduler.drive(request.sandbox, record, private)
-            raise
-        if created:
-            scheduler.drive(request.sandbox, record, private, claimed=True)
-        else:
-            slots.leave(key)
-        return created
+
+        async def create() -> bool:
+            scheduler.creating.add(key)
+            try:
+                created = await self._store.create(record, request.stored_prompt, first, previous)
+            except BaseException:
+                # It may have been stored all the same, and only this host has its secrets.
+                scheduler.drive(request.sandbox, record, private)
+                raise
+            finally:
+                scheduler.creating.remove(key)
+            if created:
+                scheduler.drive(request.sandbox, record, private, claimed=True)
+            else:
+                slots.leave(key)
+            return created
+
+        # A caller that gives up must not leave a stored run with no driver.
+        creating = asyncio.create_task(create())
+        creating.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return await asyncio.shield(creating)
 
     async def _cancel_all(self) -> None:
         """No host can take over from a store that ends with this one, so its agents must not work on."""

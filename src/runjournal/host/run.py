@@ -404,7 +404,7 @@ class Run:
         record, scheduler = await self._load(), self._scheduler
         # The record is all that knows of these files, so they go first.
         has_files = record.cleanup_owed or (record.spec.keep_journal and not record.pruned)
-        has_files |= record.spec.place.contained and not record.pruned and not record.gave_up_its_place
+        has_files |= record.spec.place.ours and not record.pruned and not record.gave_up_its_place
         if sandbox := (scheduler.reach(record) if has_files and not force else scheduler.sandbox_for(record)):
             with suppress(SandboxError) if force else nullcontext():
                 await remove_files(scheduler.context, sandbox, record, everything=True)

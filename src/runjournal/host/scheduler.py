@@ -31,6 +31,7 @@ from runjournal.sandboxes import Sandbox, sandbox_at
 
 _TICK_S = 0.05
 _CHORES_S = 0.25
+_OUT_OF_REACH_S = 60
 _LISTING_WAIT_S = 0.5
 _CLOSE_TIMEOUT_S = 5.0
 _LEAVE_TIMEOUT_S = 2.0
@@ -44,25 +45,36 @@ class Scheduler:
     def __init__(self, context: Context, sandboxes: list[Sandbox], *, adopt: bool, lease_s: float) -> None:
         self.context = context
         self.drivers: dict[str, Driver] = {}
+        # The keys of runs that are being stored, and so have no driver yet.
+        self.creating: set[str] = set()
         self.is_open = False
         self.adopts = adopt
         self._sandboxes = sandboxes
         # Those that were given for one run, so that it can be reached again after its driver has gone.
         self._lent_sandboxes: deque[Sandbox] = deque(maxlen=256)
         self._lease_s = lease_s
+        self._lease_ends = 0.0
         self._adoption = Adoption(context.host_id)
         self._watching = Watching(context.store)
-        # Orphans that this host cannot drive, and until when it leaves each alone.
+        # Orphans and clean-ups that this host cannot take, and until when it leaves each alone.
         self._passed_over: dict[str, float] = {}
+        self._not_ours: dict[str, float] = {}
         self._damaged: set[str] = set()
         self._polled_at = 0.0
         self._cleaned_to = 0
         self._tasks: list[asyncio.Task[None]] = []
 
     async def open(self) -> None:
-        await self.context.store.renew(self.context.host_id, self._lease_s)
+        await self._extend_lease()
         self.is_open = True
-        loops = (self._renew, self._listen, self._adopt, self._watch, *[self._clean] * self.adopts)
+        loops = (
+            self._renew,
+            self._shed,
+            self._listen,
+            self._adopt,
+            self._watch,
+            *[self._clean] * self.adopts,
+        )
         self._tasks = [asyncio.create_task(self._forever(work)) for work in loops]
 
     async def close(self) -> None:
@@ -125,7 +137,11 @@ class Scheduler:
 
         async def catch_up(key: str) -> None:
             async with turns:
-                if (record := await self.load(key)) and wanted(record):
+                if (
+                    (thorough or key not in self._passed_over)
+                    and (record := await self.load(key))
+                    and wanted(record)
+                ):
                     keys.append(key)
                     if not self.adopts and (thorough or not await self._at_work(record)):
                         self._take(record, brief=True)
@@ -197,7 +213,20 @@ class Scheduler:
 
     async def _renew(self) -> None:
         await asyncio.sleep(self._lease_s / 5)
+        await self._extend_lease()
+
+    async def _extend_lease(self) -> None:
+        # By the wall clock, which goes on while the machine sleeps, as the store's does.
+        ends = time.time() + self._lease_s
         await self.context.store.renew(self.context.host_id, self._lease_s)
+        self._lease_ends = ends
+
+    async def _shed(self) -> None:
+        """A create or a claim may land after its caller has given up. No other host would take that run."""
+        await asyncio.sleep(self._lease_s)
+        for key, epoch in await self.context.store.held(self.context.host_id):
+            if key not in self.drivers and key not in self.creating:
+                await self.context.store.release(key, epoch)
 
     async def _listen(self) -> None:
         store, feeds = self.context.store, self.context.feeds
@@ -231,18 +260,23 @@ class Scheduler:
         await asyncio.sleep(_CHORES_S)
         await self._watching.tell()
         if self.adopts or any(driver.record.spec.unwatched_timeout_s for driver in self.drivers.values()):
-            await self.refresh(await self._watching.judge(self._lease_s))
+            await self.refresh(await self._watching.judge())
 
     async def _clean(self) -> None:
         """It goes round a few at a time, so that no backlog, and nothing out of reach, holds up the rest."""
         room = AT_ONCE - sum(driver.record.ended for driver in self.drivers.values())
         due = await self.context.store.cleanups(self._cleaned_to, room) if room > 0 else []
         for owed in due:
+            if self._not_ours.get(owed.key, 0) > time.monotonic():
+                continue
             if self.context.mirror or not only_mirror_left(owed.error):
                 await self._take_key(owed.key)
         if room > 0:
             self._cleaned_to = due[-1].n if len(due) == room else 0
-        await asyncio.sleep(_TICK_S if self._cleaned_to else _CHORES_S)
+        if not self._cleaned_to:
+            self._not_ours = {key: until for key, until in self._not_ours.items() if until > time.monotonic()}
+        busy = self._cleaned_to and any(owed.key not in self._not_ours for owed in due)
+        await asyncio.sleep(_TICK_S if busy else _CHORES_S)
 
     async def load(self, key: str) -> RunRecord | None:
         """None also for a damaged record, which is reported once."""
@@ -270,13 +304,13 @@ class Scheduler:
                 self.context.report(
                     NoHost(f"run {record.id!r} has no host, and this one cannot drive it: {why}")
                 )
-            if not record.ended:
-                self._passed_over[key] = time.monotonic() + 60
+            (self._not_ours if record.ended else self._passed_over)[key] = time.monotonic() + _OUT_OF_REACH_S
         elif not brief and needs_other_host(self.context, record):
             if key in self.context.feeds and key not in self._passed_over:
                 self.context.report(NeedsOtherHost(f"run {record.id!r} waits for a host that has its tools"))
             self._passed_over[key] = time.monotonic() + _CHORES_S
-        else:
+        # With its own lease lapsed it would lose the run at once, and each loss counts as a death.
+        elif record.ended or time.time() < self._lease_ends:
             self.drive(sandbox, record, brief=brief)
 
     async def _still_orphans(self, keys: list[str]) -> bool:

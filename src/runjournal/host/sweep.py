@@ -4,7 +4,8 @@ import asyncio
 
 from msgspec import Struct
 
-from runjournal.errors import RunJournalError, StoreUnavailable
+from runjournal.errors import StoreUnavailable
+from runjournal.host import watching
 from runjournal.host.driver import clean_up
 from runjournal.host.mirror import only_mirror_left
 from runjournal.host.run import Run
@@ -31,7 +32,7 @@ async def prune(scheduler: Scheduler, age_s: float) -> int:
                 count += 1
             except StoreUnavailable:
                 raise
-            except RunJournalError as error:
+            except Exception as error:
                 scheduler.context.report(error)
         after = records[-1].n
     return count
@@ -39,7 +40,10 @@ async def prune(scheduler: Scheduler, age_s: float) -> int:
 
 async def sweep(scheduler: Scheduler, age_s: float | None) -> Swept:
     context, store, swept, after = scheduler.context, scheduler.context.store, Swept(), 0
-    await scheduler.refresh(await store.cancel_unwatched())
+    if unwatched := await store.unwatched():
+        # This may be the first moment after an outage.
+        await asyncio.sleep(watching.RETURN_S)
+        await scheduler.refresh(await watching.cancel(store, unwatched))
     heads = await store.heads(await scheduler.catch_up_all(lambda _: True, thorough=True))
     swept.ended = sum(head.status in ENDED for head in heads)
     swept.live = len(heads) - swept.ended

@@ -7,6 +7,13 @@ from runjournal.stores import Store
 
 # After its own start or an outage, a host gives viewers this long to come back before it stops a run.
 RETURN_S = 10.0
+_STALL_S = 0.7
+
+
+async def cancel(store: Store, unwatched: dict[str, float]) -> list[str]:
+    for key, watched_at in unwatched.items():
+        await store.cancel_unwatched(key, watched_at)
+    return list(unwatched)
 
 
 class Watching:
@@ -37,13 +44,14 @@ class Watching:
             if not self._viewers[key]:
                 del self._viewers[key], self._every_s[key], self._told_at[key]
 
-    async def judge(self, lease_s: float) -> list[str]:
+    async def judge(self) -> list[str]:
         """Returns the runs that it has cancelled."""
-        now = time.monotonic()
-        if now - self._judged_at > lease_s:
+        found, now = await self._store.unwatched(), time.monotonic()
+        # A stall of the store, or of this host, may have kept viewers from being heard.
+        if now - self._judged_at > _STALL_S:
             self._steady_since = now
         self._judged_at = now
-        return await self._store.cancel_unwatched() if now - self._steady_since >= RETURN_S else []
+        return await cancel(self._store, found) if now - self._steady_since >= RETURN_S else []
 
     def troubled(self) -> None:
         self._steady_since = time.monotonic()

@@ -9,7 +9,7 @@ from contextlib import aclosing, closing
 from shlex import quote
 from typing import Literal
 
-from runjournal.errors import JournalDamaged, SandboxUnreachable
+from runjournal.errors import JournalDamaged, SandboxUnreachable, StartFailed
 from runjournal.journal.scripts import ask, script
 from runjournal.limits import KIB, MIB
 from runjournal.sandboxes.protocol import Shell
@@ -49,7 +49,7 @@ _rj_all=$_rj_folder/$$.stdin
 _rj_cut() {
   if [ "$2" -gt 0 ]; then tail -c "+$1" "$_rj_all" 2>/dev/null | head -c "$2"; fi >"$_rj_folder/$3"
 }
-_rj_said=$({ mkdir -p "$_rj_folder" && cat >"$_rj_all" && _rj_measure "$_rj_all" &&
+_rj_said=$({ cat >"$_rj_all" && _rj_measure "$_rj_all" &&
   [ "$_rj_size" = "$_rj_total" ] && %s:; } 2>&1) || _rj_failed=1
 rm -f "$_rj_all"
 # A failure with no cause is input that was cut short, and gives no answer.
@@ -106,11 +106,23 @@ async def read_file(shell: Shell, path: str, limit: int = 64 * MIB) -> bytes | N
     return None
 
 
-async def write_files(shell: Shell, folder: str, files: dict[str, bytes]) -> str | None:
-    """Write private files, in order, into a private folder. Returns why not, where the sandbox refuses."""
+async def make_folder(shell: Shell, folder: str) -> None:
     if is_direct(shell, folder):
         try:
-            os.makedirs(folder, 0o700, exist_ok=True)
+            return os.makedirs(folder, 0o700, exist_ok=True)
+        except OSError as error:
+            trouble = error.strerror
+    else:
+        body = 'printf "runjournal:%s\\n" "$(umask 077; mkdir -p "$_rj_folder" 2>&1)"'
+        trouble = (await ask(shell, script(body=body, folder=folder))).decode(errors="replace")
+    if trouble:
+        raise StartFailed(f"cannot write to {folder}: {trouble}")
+
+
+async def write_files(shell: Shell, folder: str, files: dict[str, bytes]) -> str | None:
+    """Write private files, in order, into a folder that exists. Returns why not, if it is refused."""
+    if is_direct(shell, folder):
+        try:
             for name, data in files.items():
                 with open(
                     f"{folder}/{name}", "wb", opener=lambda path, flags: os.open(path, flags, 0o600)

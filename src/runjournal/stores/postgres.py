@@ -106,8 +106,11 @@ class PostgresStore(SqlStore):
     async def renew(self, host: str, lease_s: float) -> None:
         began = time.monotonic()
         if self._db.direct and (host not in self._locked or self._cut_off):
-            await self._signal(f"SELECT pg_advisory_lock({_LOCK.format(':host')})", host=host)
-            self._locked.add(host)
+            # The server may still hold it for a connection that has died. Then the lease alone must do.
+            [[locked]] = await self._signal(
+                f"SELECT pg_try_advisory_lock({_LOCK.format(':host')})", host=host
+            )
+            self._locked |= {host} if locked else set()
         if not self._lease_s:
             await self._signal("DELETE FROM hosts WHERE lease_until < NOW - 3600")
         await self._signal(_RENEW, host=host, lease_s=float(lease_s), locks=host in self._locked)
@@ -140,7 +143,7 @@ class PostgresStore(SqlStore):
             )
         return text, [_storable(values[name]) for name in names]
 
-    async def _signal(self, sql: str, **values: Any) -> None:
+    async def _signal(self, sql: str, **values: Any) -> Sequence[Row]:
         async with self._beacon_turn:
             try:
                 async with self._db.errors():
@@ -153,7 +156,7 @@ class PostgresStore(SqlStore):
                             await connection.add_listener(
                                 _CHANNEL, partial(self._hear, connection.get_server_pid())
                             )
-                    await self._beacon.fetch(*self._bound(sql, values))
+                    return await self._beacon.fetch(*self._bound(sql, values))
             except BaseException:
                 self._drop_beacon()
                 raise

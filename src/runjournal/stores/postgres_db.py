@@ -97,6 +97,8 @@ class Database:
             connection = await asyncpg.connect(
                 self._url, timeout=_CONNECT_S, statement_cache_size=0, server_settings=settings
             )
+        except OSError:
+            raise
         except ValueError:
             # Its message may quote the URL.
             raise InvalidRequest(f"the URL of the store {self.name} is not valid; {_URL_HINT}") from None
@@ -120,8 +122,12 @@ class Database:
         except asyncpg.PostgresError as error:
             said = str(error).partition("\n")[0]
             # PgBouncer reports a wrong password or database as a broken protocol.
-            refused = re.search("authentication failed|no such (database|user)|does not exist", said)
-            if (error.sqlstate or "").startswith(_PASSING) and not refused:
+            refused = re.search(
+                "authentication failed|no such (database|user)|database .* does not exist", said
+            )
+            # A login that has worked may fail for a while, as when a password is changed.
+            relogin = self._idle is not None and (refused or (error.sqlstate or "").startswith("28"))
+            if relogin or ((error.sqlstate or "").startswith(_PASSING) and not refused):
                 raise StoreUnreachable(f"the store {self.name} is unavailable: {said}") from None
             raise StoreError(f"the store {self.name} refuses: {said}") from None
         except (OSError, asyncpg.InterfaceError, asyncpg.InternalClientError) as error:

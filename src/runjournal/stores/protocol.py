@@ -96,6 +96,9 @@ class Store(Protocol):
         With `key` it is that run alone, and also if it is due a clean-up.
         """
 
+    async def held(self, host: str) -> list[tuple[str, int]]:
+        """The key and epoch of each run that this host has a claim on."""
+
     async def cleanups(self, after: int = 0, limit: int = 100, *, due: bool = True) -> list[Owed]:
         """Runs that are owed a clean-up, by `n` from `after`. `due`: not put off, and with no live host."""
 
@@ -123,8 +126,11 @@ class Store(Protocol):
     async def watch(self, keys: Collection[str]) -> None:
         """Record that these runs have a viewer now. So does `append`."""
 
-    async def cancel_unwatched(self) -> list[str]:
-        """Mark `cancelling` and `unwatched` each run past its `unwatched_timeout_s` that is not `waiting`."""
+    async def unwatched(self) -> dict[str, float]:
+        """When each run was last watched that is past its `unwatched_timeout_s`, and is not `waiting`."""
+
+    async def cancel_unwatched(self, key: str, watched_at: float) -> None:
+        """Mark such a run `cancelling` and `unwatched`, unless it has been watched since."""
 
     async def cleaned(self, key: str) -> None: ...
 

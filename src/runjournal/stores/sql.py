@@ -204,6 +204,10 @@ class SqlStore(ABC):
         sql = f"SELECT key, status, deaths FROM runs WHERE {where} ORDER BY n"
         return [Orphan(*row) for row in await self.rows(sql, key=key)]
 
+    async def held(self, host: str) -> list[tuple[str, int]]:
+        sql = "SELECT key, epoch FROM runs WHERE host = :host AND due_at IS NOT NULL"
+        return [(key, epoch) for key, epoch in await self.rows(sql, host=host)]
+
     async def cleanups(self, after: int = 0, limit: int = 100, *, due: bool = True) -> list[Owed]:
         where = "due_at > 0 AND n > :after" + " AND due_at <= NOW AND NOT ALIVE(runs.host)" * due
         sql = f"SELECT n, key, id, cleanup_error FROM runs WHERE {where} ORDER BY n LIMIT :limit"
@@ -238,7 +242,7 @@ class SqlStore(ABC):
     async def release_all(self, host: str) -> None:
         held = "host = :host AND due_at IS NOT NULL"
         if await self.rows(f"SELECT 1 FROM runs WHERE {held} LIMIT 1", host=host):
-            await self.change(f"UPDATE runs SET host = '' WHERE {held}", host=host)
+            await self.change(f"UPDATE runs SET host = '' WHERE {_in_order(held)}", host=host)
 
     async def commit(self, commit: Commit) -> Status:
         values = msgspec.structs.asdict(commit) | {"count": 0}
@@ -276,17 +280,22 @@ class SqlStore(ABC):
 
     async def watch(self, keys: Collection[str]) -> None:
         await self.change(
-            "UPDATE runs SET watched_at = NOW WHERE key AMONG(:keys) AND due_at = 0", keys=_json(keys)
+            f"UPDATE runs SET watched_at = NOW WHERE {_in_order('key AMONG(:keys) AND due_at = 0')}",
+            keys=_json(keys),
         )
 
-    async def cancel_unwatched(self) -> list[str]:
-        sql = f"SELECT key FROM runs WHERE unwatched_s IS NOT NULL AND {_UNWATCHED}"
-        keys = [key for (key,) in await self.rows(sql)]
-        for key in keys:
-            sql = f"UPDATE runs SET status = 'cancelling', unwatched = 1 WHERE key = :key AND {_UNWATCHED}"
-            await self.change(sql, key=key)
-            self.announce(key)
-        return keys
+    async def unwatched(self) -> dict[str, float]:
+        sql = f"SELECT key, watched_at FROM runs WHERE unwatched_s IS NOT NULL AND {_UNWATCHED}"
+        return {row[0]: row[1] for row in await self.rows(sql)}
+
+    async def cancel_unwatched(self, key: str, watched_at: float) -> None:
+        where = f"key = :key AND watched_at = :watched_at AND {_UNWATCHED}"
+        await self.change(
+            f"UPDATE runs SET status = 'cancelling', unwatched = 1 WHERE {where}",
+            key=key,
+            watched_at=watched_at,
+        )
+        self.announce(key)
 
     async def cleaned(self, key: str) -> None:
         await self.change(
@@ -342,6 +351,11 @@ class SqlStore(ABC):
             return [_record(row) for row in await self.rows(f"{_SELECT} WHERE {where}", **values)]
         except msgspec.DecodeError as error:
             raise self.damaged(error) from error
+
+
+def _in_order(where: str) -> str:
+    """Two statements that lock the same rows in the same order cannot deadlock."""
+    return f"n IN (SELECT n FROM runs WHERE {where} ORDER BY n FOR_UPDATE)"
 
 
 def _json(values: Collection[str]) -> str:

@@ -169,6 +169,7 @@ class StoreContract:
         hosts = [f"h{n}" for n in range(5)]
         for host in hosts:
             await store.renew(host, 60)
+        assert (await store.held("a"), await store.held("b")) == ([("k", 1)], [])
         await store.release("k", 1)
         with pytest.raises(StaleCommit):
             await store.commit(STEP)
@@ -241,7 +242,11 @@ class StoreContract:
             await store.create(run(key, spec=replace(SPEC, unwatched_timeout_s=timeout_s)), b"", FIRST)
         await store.commit(replace(STEP, key="waiting", status="waiting"))
         await store.watch(["recent", "unknown"])
-        assert (await store.cancel_unwatched(), await store.cancel_unwatched()) == (["past"], [])
+        [(key, watched_at)] = (await store.unwatched()).items()
+        await store.cancel_unwatched(key, watched_at - 1)
+        assert await store.unwatched() == {"past": watched_at}
+        await store.cancel_unwatched(key, watched_at)
+        assert await store.unwatched() == {}
         assert [(r.key, r.status) for r in await store.runs("") if r.unwatched] == [("past", "cancelling")]
 
     @case
