@@ -4,10 +4,11 @@ import asyncio
 import json
 import os
 import signal
+import time
 from collections.abc import Sequence
 from contextlib import AsyncExitStack, suppress
 
-from runjournal.errors import InvalidSetting
+from runjournal.errors import InvalidSetting, SandboxUnreachable
 from runjournal.limits import KIB
 from runjournal.records import Place
 from runjournal.sandboxes.child import Child, host_environment, spawn
@@ -15,8 +16,11 @@ from runjournal.sandboxes.connections import shared
 from runjournal.sandboxes.protocol import Capabilities, Shell
 from runjournal.sandboxes.remote import Remote
 from runjournal.sandboxes.sessions import SessionShell
+from runjournal.workspaces import Workspace
 
 _EXIT_S = 1.0
+_RETRY_PAUSES_S = (0.05, 0.15, 0.4)
+_RETRY_WITHIN_S = 10.0
 
 
 class Exec(Remote):
@@ -37,27 +41,46 @@ class Exec(Remote):
         killable_processes: bool = False,
         durable_filesystem: bool = False,
     ) -> None:
-        if isinstance(prefix, str) or not prefix:
+        if (
+            isinstance(prefix, str)
+            or not prefix
+            or not all(isinstance(w, str) and "\0" not in w for w in prefix)
+        ):
             raise InvalidSetting(
                 "a prefix is a list of words, such as ['kubectl', 'exec', '-i', 'POD', '--']"
             )
         self._prefix, self.isolated = list(prefix), isolated
-        self._capabilities = Capabilities(
-            background_processes=background_processes,
-            killable_processes=killable_processes,
-            durable_filesystem=durable_filesystem,
-        )
+        declared = {
+            "background_processes": background_processes,
+            "killable_processes": killable_processes,
+            "durable_filesystem": durable_filesystem,
+        }
+        self._capabilities = Capabilities(**declared)
         super().__init__({"prefix": json.dumps(self._prefix)}, root)
+        self._settings["declared"] = json.dumps({**declared, "isolated": isolated})
 
     @classmethod
     def at(cls, place: Place) -> "Exec":
-        return cls(json.loads(place.address["prefix"]))
+        address = place.address
+        return cls(json.loads(address["prefix"]), root=address["root"], **json.loads(address["declared"]))
+
+    async def place(self, workspace: Workspace | None, previous: Place | None) -> Place:
+        """There is no driver yet to try again, and a prefix does not say whether its trouble will pass."""
+        deadline = time.monotonic() + _RETRY_WITHIN_S
+        for pause_s in _RETRY_PAUSES_S:
+            try:
+                return await super().place(workspace, previous)
+            except SandboxUnreachable:
+                if time.monotonic() > deadline:
+                    raise
+            await asyncio.sleep(pause_s)
+        return await super().place(workspace, previous)
 
     def shell(self) -> Shell:
         name = f"the sandbox behind `{self._prefix[0]}`"
         return shared(
             ("exec", *self._prefix, self._capabilities),
-            lambda: SessionShell(name, self._start, self._capabilities),
+            lambda: SessionShell(name, self._start, self._capabilities, framed=True),
         )
 
     async def _start(self) -> "_Process":
@@ -82,7 +105,11 @@ class _Process:
 
     async def last_words(self) -> str:
         await asyncio.wait([self._listening], timeout=_EXIT_S)
-        return os.fsdecode(self._said) or "its shell has ended; does the prefix pass stdin on, as with -i?"
+        said = os.fsdecode(self._said).strip()
+        with suppress(TimeoutError):
+            if code := await asyncio.wait_for(self._child.wait(), _EXIT_S):
+                return f"{said} (exit code {code})"
+        return f"{said} (its shell has ended; does the prefix pass stdin on, as with -i?)"
 
     async def aclose(self) -> None:
         # The end of its input reaches into the sandbox, where a signal would not.

@@ -11,6 +11,7 @@ from runjournal.workspaces import Mount, Workspace
 
 # The id tells this place from another that the same words reach, such as a pod made anew.
 _ROOT = """umask 077
+cd "${HOME:-/}" 2>/dev/null
 [ -n "$root" ] || [ ! -w "${HOME:-/}" ] || root=${XDG_DATA_HOME:-$HOME/.local/share}/runjournal-sandbox
 root=${root:-/tmp/runjournal-$(id -u)}
 mkdir -p "$root/workspaces" && cd "$root" && [ -O . ] ||
@@ -29,6 +30,11 @@ def removal(folder: str) -> str:
     )
 
 
+def _path(path: str) -> str:
+    """As shell text, in which a leading ~ is the home there."""
+    return f'"$HOME"{quote(path[1:])}' if path.partition("/")[0] == "~" else quote(path)
+
+
 class Remote(ABC):
     """Its files are under `root`, by default in the login's data folder. `Mount` names a folder there."""
 
@@ -37,6 +43,8 @@ class Remote(ABC):
 
     def __init__(self, address: dict[str, str], root: str | None) -> None:
         self._address, self._root = address, root or ""
+        # Stored with each place for `at`. Unlike the address, they do not decide who reaches it.
+        self._settings = {"root": self._root}
 
     @abstractmethod
     def shell(self) -> Shell: ...
@@ -47,7 +55,7 @@ class Remote(ABC):
             raise InvalidSetting(f"the {self.kind} sandbox cannot make a folder read-only")
         if previous and self.reaches(previous) and not mount and (previous.own or workspace is None):
             return previous
-        given = f"root={quote(self._root)} mount={quote(mount)} id={os.urandom(8).hex()}\n"
+        given = f"root={_path(self._root)} mount={_path(mount)} id={os.urandom(8).hex()}\n"
         output = await self.shell().run(given + _ROOT)
         if len(answer := os.fsdecode(output.stdout).partition("runjournal:")[2].split("\n")) != 4:
             raise InvalidSetting(
@@ -55,7 +63,8 @@ class Remote(ABC):
             )
         identity, root, folder, _ = answer
         workdir = folder if mount else f"{root}/workspaces/{os.urandom(12).hex()}"
-        return Place(self.kind, workdir, f"{root}/journals", {**self._address, "id": identity}, own=not mount)
+        address = {**self._address, **self._settings, "id": identity}
+        return Place(self.kind, workdir, f"{root}/journals", address, own=not mount)
 
     def reaches(self, place: Place) -> bool:
         return place.kind == self.kind and place.address.items() >= self._address.items()

@@ -16,7 +16,7 @@ from runjournal.sandboxes.protocol import TETHER, Capabilities, Output
 
 _ANSWER_S = 120.0
 _IDLE_S = 15.0
-_IDLE_SESSIONS = 4
+_IDLE_SESSIONS = 32
 
 # The input follows once the shell has read this. What the script leaves of it must never run as commands.
 _RUN = (
@@ -25,6 +25,12 @@ _RUN = (
 )
 _FED = {"feed": "{{ head -c {} || kill -9 $$; }} | ", "drain": "; cat >/dev/null", "empty": ""}
 _UNFED = {"feed": "", "drain": "", "empty": " </dev/null"}
+# One `dd` passes on what one read gives it, so nothing waits in a buffer.
+_FRAMED = """{{
+{script}
+}} | while n=$(LC_ALL=C dd bs=524288 count=1 2>&1 >&4) && [ "${{n#0+0}}" = "$n" ]; do
+  printf {mark}
+done 4>&1"""
 
 
 class Channel(Protocol):
@@ -47,14 +53,15 @@ class _Session:
         self.unread = bytearray()
         self.timer: asyncio.TimerHandle | None = None
 
-    async def until(self, mark: bytes) -> bytes:
+    async def until(self, mark: bytes, *, starting: bool = False) -> bytes:
         searched = 0
         while (at := self.unread.find(mark, searched)) < 0:
             searched = max(len(self.unread) - len(mark), 0)
             if not (data := await self.channel.read()):
-                raise SandboxUnreachable(
-                    (await self.channel.last_words()).strip()[-300:] or "its shell has ended"
-                )
+                # Before its shell has started, a refusal may come on stdout too.
+                said = os.fsdecode(bytes(self.unread[-300:])) if starting else ""
+                said = f"{said.strip()} {(await self.channel.last_words()).strip()}"
+                raise SandboxUnreachable(said.strip()[-300:] or "its shell has ended")
             self.unread += data
         before = bytes(memoryview(self.unread)[:at])
         del self.unread[: at + len(mark)]
@@ -62,11 +69,18 @@ class _Session:
 
 
 class SessionShell:
+    """`framed` is for a channel that may add words of its own as it ends, which a stream must not pass on."""
+
     def __init__(
-        self, name: str, start: Callable[[], Awaitable[Channel]], capabilities: Capabilities
+        self,
+        name: str,
+        start: Callable[[], Awaitable[Channel]],
+        capabilities: Capabilities,
+        *,
+        framed: bool = False,
     ) -> None:
         self.capabilities = capabilities
-        self._name, self._start = name, start
+        self._name, self._start, self._framed = name, start, framed
         self._idle: list[_Session] = []
         self._closing: set[asyncio.Task[None]] = set()
 
@@ -94,12 +108,19 @@ class SessionShell:
 
     async def stream(self, script: str) -> AsyncGenerator[bytes, None]:
         mark = f"rj{os.urandom(12).hex()}"
+        script = _FRAMED.format(script=script, mark=mark) if self._framed else script
         session = await self._begin(f"printf {mark}; exec sh -c {quote(TETHER % script)}\n", mark)
         try:
-            data = bytes(session.unread) or await session.channel.read()
+            data, held = bytes(session.unread) or await session.channel.read(), b""
             while data:
-                yield data
+                if self._framed:
+                    *frames, held = (held + data).split(mark.encode())
+                    data = b"".join(frames)
+                if data:
+                    yield data
                 data = await session.channel.read()
+        except SandboxUnreachable as error:
+            raise self._explained(error) from None
         finally:
             await session.channel.aclose()
 
@@ -121,7 +142,7 @@ class SessionShell:
                     with suppress(SandboxUnreachable):
                         # If it has ended, the read says why.
                         await session.channel.write(os.fsencode(command))
-                    await session.until(mark.encode())
+                    await session.until(mark.encode(), starting=True)
                 return session
             except BaseException as error:
                 if session:
