@@ -63,6 +63,8 @@ class Attempt:
         outcome, events = conclude(claim.record, claim.translator, found)
         batch = encode_batch(claim.record.events, events, by_host=True)
         await claim.commit(batch, outcome.status, outcome, found.patch)
+        # Clean-up reads it, to know whether the sandbox goes.
+        claim.record.outcome = outcome
 
     async def _put_down(self) -> Evidence:
         """Stop a run that kills its hosts, without reading a byte that it has written."""
