@@ -17,7 +17,7 @@ _rj_unpack() {
   cat "${0%.*}".*.part | tar -xof - || return
   rm -f "${0%/*}"/*.part
   # A patch needs a repository, and an agent is used to one.
-  [ ! -e .git ] && command -v git >/dev/null || return 0
+  [ ! -e .git/HEAD ] && command -v git >/dev/null || return 0
   _rj_jailed sh -c 'git init --quiet --template= && git add --all --force &&
     { git diff --cached --quiet || git -c user.name=runjournal -c user.email= commit --quiet --no-verify -m Start; }' \
     >/dev/null 2>&1 || :
