@@ -15,11 +15,22 @@ _rj_in_git() {
   return 1
 }
 
+# `tree 1` is for a workspace that may be destroyed, where a repository inside counts by its files. Git looks
+# into one that has an entry in the index, and then drops that entry for having no file.
 _rj_git='unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE
 box=$1
 our() {
   GIT_INDEX_FILE=$box/index GIT_OBJECT_DIRECTORY=$box/objects git -c core.fsmonitor=false -c core.hooksPath=/dev/null \
     -c core.splitIndex=false -c core.safecrlf=false -c core.looseCompression=1 "$@"
+}
+tree() {
+  while [ -n "$1" ] && inner=$(our ls-files --others --exclude-standard | grep "/\"*\$") && [ "$inner" != "$2" ]; do
+    set -- "$1" "$inner"
+    entry="100644 $(our hash-object --stdin </dev/null)$(printf "\t")"
+    printf "%s\n" "$inner" | sed "s,/\(\"*\)\$,/.runjournal\1,; s,^,$entry," |
+      our update-index --add --index-info || return
+  done
+  our add --all && our write-tree
 }
 '
 
@@ -40,11 +51,12 @@ _rj_first='objects=$(git rev-parse --git-path objects) || exit
 case $objects in /*) ;; *) objects=$PWD/$objects ;; esac
 printf "%s\n" "$objects" >"$box/objects/info/alternates"
 cp -p "$(git rev-parse --git-path index)" "$box/index" 2>/dev/null
-our add --all && our write-tree'
+[ -z "$2" ] || our ls-files --stage | sed -n "s/^160000 /0 /p" | our update-index --index-info
+tree "$2"'
 # The agent may have added files that are ignored.
 _rj_last='git -c core.fsmonitor=false ls-files -z --cached --ignored --exclude-standard |
   our update-index -z --add --remove --stdin
-our add --all && our write-tree'
+tree "$2"'
 
 _rj_diff_as() {
   _rj_with_git 'shift; our diff-tree -p "$@"' "$@" --src-prefix="a/$_rj_prefix" --dst-prefix="b/$_rj_prefix" \
@@ -52,7 +64,7 @@ _rj_diff_as() {
 }
 
 _rj_patch() (
-  _rj_after=$(_rj_with_git "$_rj_last") || exit
+  _rj_after=$(_rj_with_git "$_rj_last" "$_rj_own") || exit
   _rj_diff_as --binary --full-index >"$_rj_base.git/draft" || exit
   # A binary hunk is compressed, so the host looks for secrets in this plain form.
   ! grep -q '^GIT binary patch' "$_rj_base.git/draft" || _rj_diff_as --text >"$_rj_base.git/plain" || exit

@@ -46,7 +46,7 @@ if [ -n "$_rj_timeout" ]; then
 fi
 _rj_before= _rj_was=
 if [ -z "$_rj_tag" ] || { _rj_prepare && _rj_step 0 _rj_check && _rj_say ready; } >>"$_rj_base.ndjson"; then
-  if [ -n "$_rj_diff" ] && _rj_in_git; then _rj_before=$(_rj_with_git "$_rj_first") || _rj_before=; fi
+  if [ -n "$_rj_diff" ] && _rj_in_git; then _rj_before=$(_rj_with_git "$_rj_first" "$_rj_own") || _rj_before=; fi
   [ -z "$_rj_rm" ] || [ -n "$_rj_before" ] || _rj_was=$(_rj_sum before)
   if [ -e "$_rj_base.stop" ]; then _rj_code=143
   elif [ -z "$_rj_inbox" ]; then _rj_run
