@@ -17,6 +17,8 @@ from runjournal.sandboxes.local import Local
 from runjournal.workspaces import Mount, Workspace
 
 _SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store")
+# Root needs no capability to write these.
+_KERNEL_SETTINGS = ("/proc/sys", "/proc/sysrq-trigger")
 _APART = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
 
 
@@ -65,6 +67,8 @@ class Bubblewrap(Local):
     def jail(self, place: Place, program: str, path: str | None) -> list[str]:
         words = [shutil.which("bwrap") or "bwrap", *_APART, *(["--share-net"] if self._network else [])]
         words += ["--proc", "/proc", "--dev", "/dev", "--tmpfs", "/tmp", *_system()]
+        for name in _KERNEL_SETTINGS:
+            words += ["--ro-bind-try", name, name]
         private = [os.path.realpath(folder) for folder in (Path.home(), self._home)]
         for folder in private:
             words += ["--tmpfs", folder] if folder.startswith(tuple(f"{top}/" for top in _SYSTEM)) else []
@@ -129,7 +133,7 @@ def _program(
     if depth > 3 or not (found := shutil.which(name, path=path)) or not os.path.isabs(found):
         return
     real = os.path.realpath(found)
-    roots = [_installation(Path(each), private) for each in (real, found)]
+    roots = [_installation(Path(each), private) for each in (real, *_links(found))]
     for root in roots:
         if root and not _in_system(root):
             yield "--ro-bind", root, root
@@ -146,6 +150,15 @@ def _program(
     if first.startswith("#!") and (words := [word for word in first[2:].split() if not word.startswith("-")]):
         interpreter = words[1] if words[0].endswith("/env") and words[1:] else words[0]
         yield from _program(interpreter, path, private, depth + 1)
+
+
+def _links(path: str) -> Iterator[str]:
+    """The path and each that it leads through. A venv's Python may go by a link to its installation."""
+    for _ in range(40):
+        yield path
+        if not os.path.islink(path):
+            return
+        path = os.path.normpath(os.path.join(os.path.dirname(path), os.readlink(path)))
 
 
 def _installation(program: Path, private: list[str]) -> str | None:

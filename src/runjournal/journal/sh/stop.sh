@@ -69,6 +69,9 @@ _rj_note() {
   _rj_trace >>"$_rj_base.noted"
 } 2>/dev/null
 
+# SIGTERM would make it kill all in its jail at once.
+_rj_is_jail() { read -r _rj_name <"$_rj_proc/$1/comm" && [ "$_rj_name" = bwrap ]; }
+
 # SIGTERM, then SIGKILL after the grace time. Succeeds only once nothing is left.
 _rj_stop() {
   umask 077
@@ -93,7 +96,10 @@ _rj_stop() {
     for _rj_one in ${_rj_found%listed}; do
       case " $_rj_known " in
         *" $_rj_one "*) ;;
-        *) kill -TERM "${_rj_one%%:*}"; kill -CONT "${_rj_one%%:*}"; _rj_known="$_rj_known $_rj_one" ;;
+        *)
+          _rj_is_jail "${_rj_one%%:*}" || { kill -TERM "${_rj_one%%:*}"; _rj_known="$_rj_known $_rj_one"; }
+          kill -CONT "${_rj_one%%:*}"
+          ;;
       esac
       [ "$_rj_waited" -lt "$_rj_grace" ] || kill -KILL "${_rj_one%%:*}"
     done
