@@ -58,6 +58,8 @@ class Docker:
             isinstance(n, int | float) and 0 < n < 2**31 for n in (cpus, processes) if n is not None
         ):
             raise InvalidSetting("memory is bytes or a size such as '2g', and cpus and processes are above 0")
+        if isinstance(processes, float) or not all(isinstance(name, str | None) for name in (user, network)):
+            raise InvalidSetting("processes is a whole number, and user and network are strings, as 'none'")
         self._image, self._user, self._url, self._daemon_name = image, user, url, daemon_name
         limit = int(float(size[1]) * _UNITS[size[2]])
         limits = {

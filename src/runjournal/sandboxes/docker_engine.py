@@ -173,13 +173,15 @@ class Container:
         self, container: aiodocker.containers.DockerContainer, folders: Sequence[str]
     ) -> None:
         uid, _, gid = container["Config"]["User"].partition(":")
+        if uid and not uid.isdecimal():
+            uid, gid = await _ids_of(container, uid) or (uid, gid)
         with tarfile.open(fileobj=(archive := io.BytesIO()), mode="w") as tar:
             for folder in folders:
                 entry = tarfile.TarInfo(folder.lstrip("/"))
                 entry.type, entry.mode, entry.mtime = tarfile.DIRTYPE, 0o755, int(time.time())
                 entry.uid, entry.gid = (int(part) if part.isdecimal() else 0 for part in (uid, gid))
                 tar.addfile(entry)
-        # Only the daemon knows a user by name, and it may know no user by number.
+        # The daemon may know a name that is in no file, and may know no user by number.
         params = {"path": "/", "copyUIDGID": "true" if uid and not uid.isdecimal() else "false"}
         headers, path = {"content-type": "application/x-tar"}, f"containers/{container.id}/archive"
         async with self._engine.api._query(
@@ -212,6 +214,19 @@ class Container:
                     f"the image {image} is not here, and cannot be pulled: {error.message}. {hint}"
                 ) from None
         await progress(f"pulled {image}")
+
+
+async def _ids_of(container: aiodocker.containers.DockerContainer, user: str) -> tuple[str, str] | None:
+    """Some daemons would look for the name on their own machine, not in the image."""
+    try:
+        with await container.get_archive("/etc/passwd") as tar:
+            file = tar.extractfile(entry) if (entry := tar.next()) and entry.isreg() else None
+            lines = file.read().decode(errors="replace").splitlines() if file else []
+    except aiodocker.DockerError as error:
+        if error.status != 404:
+            raise
+        return None
+    return next(((f[2], f[3]) for line in lines if len(f := line.split(":")) > 3 and f[0] == user), None)
 
 
 class _Attached:
