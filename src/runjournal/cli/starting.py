@@ -19,6 +19,7 @@ from runjournal.host.placing import is_this_machine
 from runjournal.host.request import Settings
 from runjournal.sandboxes import Copy, sandbox_at
 from runjournal.stores import store_from_url
+from runjournal.workspaces import is_git_url
 
 
 @Parameter(name="*")
@@ -118,9 +119,8 @@ async def _thread(host: Host, agent: Agent, options: Options) -> str | None:
         # A repeated command joins its run, although the folder's last thread may have changed.
         with suppress(UnknownRun):
             return (await host.get(options.id)).thread_id
-    for last in await host.runs(
-        workspace=options.workspace or (options.mount or ".").removesuffix(":ro"), agent=agent, limit=1
-    ):
+    folder = options.workspace or (options.mount or ".").removesuffix(":ro")
+    for last in await host.runs(workspace="." if is_git_url(folder) else folder, agent=agent, limit=1):
         return last.thread_id
     raise InvalidRequest(f"there is no earlier {agent.name} run in this folder to continue")
 

@@ -62,6 +62,9 @@ async def choose(sandbox: Sandbox, workspace: Workspace | None, previous: RunRec
     if isinstance(workspace, Git):
         source = Source(url=workspace.address, ref=workspace.ref, depth=workspace.depth)
         source.private = workspace.credential is not None
+        # So that it is this folder's last thread. The folder may have been deleted.
+        with suppress(OSError):
+            origin = os.fsencode(os.getcwd()).decode(errors="replace")
     elif isinstance(workspace, Copy):
         source = Source(path=(origin := existing_folder(workspace.path)))
     elif isinstance(workspace, Mount):
