@@ -41,14 +41,24 @@ class Gate:
 
 
 def processes_of(home):
-    """Live processes that inherited this test's state folder, so that the test started them."""
-    found = []
+    """Live processes that inherited this test's state folder or are in its jails, so that it started them."""
+    found = {}
     for process in psutil.process_iter():
         with suppress(psutil.Error):
-            ours = process.pid != os.getpid() and process.environ().get("RUNJOURNAL_HOME") == str(home)
-            if ours and process.status() != psutil.STATUS_ZOMBIE:
-                found.append(process)
-    return found
+            variables = process.environ()
+            if variables.get("RUNJOURNAL_HOME") == str(home):
+                found[process.pid] = process
+            # A jail's wrapper inherits nothing, but its ticket is in the state folder.
+            elif "RUNJOURNAL_HOME" not in variables and any(
+                word.startswith((f"{home}/journals/", f"{home}/workspaces/")) for word in process.cmdline()
+            ):
+                found |= {each.pid: each for each in (process, *process.children(recursive=True))}
+    return [process for process in found.values() if process.pid != os.getpid() and _lives(process)]
+
+
+def _lives(process):
+    with suppress(psutil.Error):
+        return process.status() != psutil.STATUS_ZOMBIE
 
 
 def end_processes_of(home):
