@@ -35,11 +35,11 @@ echo "runjournal:$_rj_size $_rj_count"
 
 # `tail -f` starts a truncated file again, which would repeat bytes. GNU's complains first, and dies of
 # that because its stderr has no reader, which the echoes wait for. BusyBox's says nothing, and wakes
-# only once a second.
+# only once a second, as GNU's does without -s where it has no inotify, such as in a container.
 # No filter comes after either follower: it would buffer.
 _FOLLOW = """case $(tail --version 2>/dev/null) in
-*GNU*) { { (while echo; do :; done); exec tail -c +$((_rj_offset + 1)) -f "$_rj_path" 2>&1 >&4; } | true
-  } 4>&1 ;;
+*GNU*) { { (while echo; do :; done)
+  exec tail -c +$((_rj_offset + 1)) -s 0.003 -f "$_rj_path" 2>&1 >&4; } | true; } 4>&1 ;;
 *) { dd bs=1 skip="$_rj_offset" count=0 && while cat; do sleep 0.02 || sleep 1; done; } <"$_rj_path" ;;
 esac 2>/dev/null
 """
