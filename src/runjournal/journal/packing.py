@@ -27,7 +27,7 @@ from runjournal.records import Source
 from runjournal.sandboxes.child import host_environment, spawn
 from runjournal.sandboxes.protocol import Progress, Shell
 
-_PART_BYTES = 16 * limits.MIB
+_PART_BYTES = 4 * limits.MIB
 _PROGRESS_S = 1.0
 _STALLED = {"http.lowSpeedLimit": "1", "http.lowSpeedTime": "60"}
 # An agent may have written to the folder's repository, in a run that mounted it.
