@@ -86,12 +86,16 @@ class Spec(Struct, frozen=True, kw_only=True):
     # Its place is new, and is to be filled from `source`.
     fresh: bool = False
     source: Source | None = None
+    # The folder or repository that its place was filled from, whichever run did that.
+    made_from: str = ""
     # Sealed. They are run unless the thread's last run has run the same in this place.
     setup: list[str] = []
     sets_up: bool = False
     # The bubblewrap command that the agent, its setup and git run under.
     jail: list[str] = []
     rm: bool = False
+    # An earlier run in its place may have left work that is in no patch.
+    unsaved: bool = False
     # Only a two-way agent has one.
     brief: Brief | None = None
     # One for each secret. See `sealing.trace`.
@@ -130,6 +134,10 @@ class Outcome(Struct, kw_only=True):
     prepared: bool = False
     # Its clean-up destroys its place.
     sandbox_removed: bool = False
+    # Its place was not found. What may be left of it stays until the run is removed.
+    sandbox_gone: bool = False
+    # It, or an earlier run in its place, may have left work that is in no patch.
+    unsaved: bool = False
 
 
 class RunRecord(Struct, kw_only=True):
@@ -170,8 +178,12 @@ class RunRecord(Struct, kw_only=True):
         return self.status in ENDED
 
     @property
-    def gave_up_its_place(self) -> bool:
+    def destroyed_its_place(self) -> bool:
         return self.retired or bool(self.outcome and self.outcome.sandbox_removed)
+
+    @property
+    def gave_up_its_place(self) -> bool:
+        return self.destroyed_its_place or bool(self.outcome and self.outcome.sandbox_gone)
 
     @property
     def event_id_prefix(self) -> str:

@@ -46,6 +46,11 @@ class Git:
     def __post_init__(self) -> None:
         if not isinstance(self.url, str) or not re.fullmatch(r"[^-\s][^\x00-\x1f]*", self.url):
             raise InvalidSetting("a repository's URL is a string that does not begin with a dash")
+        if re.match(r"(?!https?:)[\w+.-]+://[^/]*:[^/]*@|https?://[^/]*/.*@", self.url, re.IGNORECASE):
+            raise InvalidSetting(
+                "a repository's URL takes a password only with http or https, and an @ in its path"
+                " or a / in its password must be percent-encoded"
+            )
         if self.ref is not None and not re.fullmatch(r"[^-+\s:][^\x00-\x20:*]*", self.ref):
             raise InvalidSetting(f"{self.ref!r:.80} is not a branch, a tag or a commit id")
         if self.depth < 1:
@@ -59,12 +64,12 @@ class Git:
         """The URL without its credential."""
         if os.path.isdir(self.url):
             return os.path.abspath(self.url)
-        return re.sub(r"\A(https?://).*@", r"\1", self.url, flags=re.IGNORECASE)
+        return re.sub(r"\A(https?://)[^/]*@", r"\1", self.url, flags=re.IGNORECASE)
 
     @property
     def credential(self) -> str | None:
         """As USER:PASSWORD."""
-        found = re.match(r"https?://(.*)@", self.url, re.IGNORECASE)
+        found = re.match(r"https?://([^/]*)@", self.url, re.IGNORECASE)
         user, _, password = unquote(found[1]).partition(":") if found else ("", "", "")
         if self.token:
             return f"{user or 'x-access-token'}:{self.token}"

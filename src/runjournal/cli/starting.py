@@ -15,9 +15,9 @@ from runjournal.cli.terminal import complain, say
 from runjournal.cli.watching import follow
 from runjournal.errors import InvalidRequest, StoreUnreachable, UnknownRun
 from runjournal.host import Host, Run
-from runjournal.host.placing import is_this_machine
+from runjournal.host.placing import HERE, is_this_machine
 from runjournal.host.request import Settings
-from runjournal.sandboxes import Copy, sandbox_at
+from runjournal.sandboxes import sandbox_at
 from runjournal.stores import store_from_url
 from runjournal.workspaces import is_git_url
 
@@ -134,7 +134,7 @@ async def _default_place(host: Host, thread_id: str | None, settings: Settings) 
     sandbox = settings["sandbox"]
     if sandbox and not is_this_machine(sandbox) and not settings["workspace"]:
         mounted = place and not place.own and sandbox.reaches(place) and place.kind != "local"
-        settings["workspace"] = None if mounted and not last[0].info.sandbox_removed else Copy()
+        settings["workspace"] = None if mounted and not last[0].info.sandbox_removed else HERE
 
 
 async def _detach(run: Run) -> int:

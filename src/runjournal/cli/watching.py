@@ -127,8 +127,8 @@ async def _print_for_people(session: Session, run: Run, after: str | None) -> No
         for task in beside:
             task.cancel()
     renderer.ending(run.info)
-    if await run.diff():
+    if patch := await run.diff():
         renderer.note(f"files changed; see them with: {command_line('diff', run, session.store)}")
-    elif run.info.diff_error and run.place.own and not run.info.sandbox_removed:
-        renderer.note(f"no patch: {run.info.diff_error}", "yellow")
+    if run.info.diff_error and run.place.own and not run.info.sandbox_removed:
+        renderer.note(f"{'no patch: ' * (patch is None)}{run.info.diff_error}", "yellow")
     await session.write(renderer.take())

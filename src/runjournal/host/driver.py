@@ -200,9 +200,11 @@ async def remove_files(context: Context, sandbox: Sandbox, record: RunRecord, *,
 
 
 async def _is_last_user(context: Context, record: RunRecord) -> bool:
-    latest = await context.store.runs(record.owner, thread_id=record.thread_id, limit=2)
-    users = [run for run in latest if run.spec.place == record.spec.place]
-    if not latest or not all(run.pruned or run.key == record.key for run in users):
-        return False
+    store, place = context.store, record.spec.place
+    page = latest = await store.runs(record.owner, thread_id=record.thread_id, limit=2)
+    while page:
+        if any(run.spec.place == place and not run.pruned and run.key != record.key for run in page):
+            return False
+        page = await store.runs(record.owner, thread_id=record.thread_id, before=page[-1].n)
     # Once it is retired, no new turn can take the place while it is being destroyed.
-    return latest[0] not in users or await context.store.retire(latest[0].key)
+    return bool(latest) and (latest[0].spec.place != place or await store.retire(latest[0].key))

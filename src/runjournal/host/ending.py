@@ -8,7 +8,7 @@ from runjournal import events as ev
 from runjournal import limits
 from runjournal.formats.translator import Translator, Verdict
 from runjournal.host.checkpoint import Stop
-from runjournal.records import Failure, Outcome, RunRecord
+from runjournal.records import Failure, Outcome, RunRecord, Spec
 
 _PREVIEW_BYTES = 256 * limits.KIB
 # Those with the same number on every system.
@@ -23,12 +23,16 @@ class Evidence(Struct, kw_only=True):
     # Trouble that a host saw for itself.
     failure: Failure | None = None
     launched: bool = False
+    # The wrapper never got the workspace ready.
+    preparing: bool = False
     # The sandbox exists no longer.
     gone: bool = False
     exited_at: int | None = None
     stderr: str = ""
     patch: bytes | None = None
     diff_error: str | None = None
+    # The workspace has commits that are in no patch.
+    aside: bool = False
 
 
 def conclude(
@@ -46,9 +50,12 @@ def conclude(
     if found.stop == "timeout" and talk and talk.closed and translator.final_verdict and not verdict.error:
         # It had finished in time, and waited for a host to close its inbox.
         found.stop = "linger"
-    setup, spec = translator.state.setup, record.spec
+    setup = translator.state.setup
     if setup and not found.stop and not found.failure:
-        found.failure = Failure("start-failed", setup.failure)
+        if found.preparing:
+            found.failure = Failure("start-failed", setup.failure)
+        else:
+            found.stop = "damaged"
     # A cancel that comes after the agent has ended by itself changes nothing.
     cancelled = found.stop == "cancel" or (record.status == "cancelling" and found.stop == "lost")
     if cancelled and record.unwatched:
@@ -64,13 +71,7 @@ def conclude(
         outcome.output, outcome.finish_reason = verdict.output, verdict.finish_reason
 
     outcome.prepared = found.launched and not setup
-    # A workspace that was never ready holds no work. With `rm`, the work must be safe in a patch.
-    saved = spec.rm and (found.patch is not None or not spec.diff or not spec.place.own)
-    outcome.sandbox_removed = spec.place.ours and (
-        found.gone or saved or (spec.fresh and not outcome.prepared)
-    )
-    if spec.rm and spec.place.ours and not outcome.sandbox_removed:
-        outcome.diff_error = f"{outcome.diff_error or 'no patch was taken'}, so the workspace is kept"
+    _settle_sandbox(record.spec, found, outcome)
     translator.end("The run was cancelled." if outcome.status == "cancelled" else "The run ended first.")
     events = translator.take()
     if found.stderr and record.spec.reports_stderr:
@@ -82,6 +83,28 @@ def conclude(
         )
         events.append(ev.Custom("file.changed", {"path": ".", "diff": preview}))
     return outcome, [*events, _last_event(record, outcome, verdict)]
+
+
+def _settle_sandbox(spec: Spec, found: Evidence, outcome: Outcome) -> None:
+    """A sandbox is destroyed only on proof that it holds no work, or that all of its work is in patches."""
+    idle = found.preparing or not found.launched
+    outcome.unsaved = spec.unsaved or (not idle and found.patch is None)
+    outcome.sandbox_gone = found.gone
+    if not spec.place.ours:
+        return
+    if (spec.fresh and idle) or (spec.rm and not (spec.diff and spec.place.own)):
+        outcome.sandbox_removed = True
+    elif spec.rm and not found.gone:
+        if found.patch is None:
+            why = outcome.diff_error or "no patch was taken"
+        elif found.aside:
+            why = "commits on another branch or in the stash are not in the patch"
+        elif spec.unsaved:
+            why = "an earlier run of the thread left no patch"
+        else:
+            outcome.sandbox_removed = True
+            return
+        outcome.diff_error = f"{why}, so the workspace is kept"
 
 
 def _failure(record: RunRecord, verdict: Verdict, owes_verdict: bool, found: Evidence) -> Failure | None:

@@ -30,8 +30,12 @@ async def gather(shell: Shell, claim: Claim) -> Evidence:
             if restarted
             else None
         )
+    if claim.translator.state.setup:
+        found.preparing = await read_range(shell, f"{paths.base}.preparing", 0, 0) is not None
     if claim.record.spec.diff:
         found.patch, found.diff_error = await _patch(shell, paths, masker)
+    if claim.record.spec.rm and found.patch is not None:
+        found.aside = bool(await read_file(shell, f"{paths.base}.git/aside", 1))
     return found
 
 

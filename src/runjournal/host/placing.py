@@ -12,6 +12,9 @@ from runjournal.records import Place, RunRecord, Source
 from runjournal.sandboxes import Copy, Empty, Git, Mount, Sandbox, Workspace
 from runjournal.workspaces import AnyPath, existing_folder, is_git_url
 
+# For a caller with no workspace named, where a thread that has one goes on with it.
+HERE = Copy()
+
 
 class Placing(Struct, frozen=True):
     place: Place
@@ -20,6 +23,7 @@ class Placing(Struct, frozen=True):
     source: Source | None
     # The folder of the host's that the work is about.
     origin: str
+    made_from: str
     resumes: bool
 
 
@@ -57,7 +61,7 @@ async def choose(sandbox: Sandbox, workspace: Workspace | None, previous: RunRec
     kept = previous.spec.place if previous and not previous.gave_up_its_place else None
     place = await sandbox.place(workspace, kept)
     if previous and place == kept:
-        return Placing(place, False, None, previous.spec.origin, resumes=True)
+        return Placing(place, False, None, previous.spec.origin, previous.spec.made_from, resumes=True)
     source, origin = None, place.workdir
     if isinstance(workspace, Git):
         source = Source(url=workspace.address, ref=workspace.ref, depth=workspace.depth)
@@ -71,4 +75,17 @@ async def choose(sandbox: Sandbox, workspace: Workspace | None, previous: RunRec
         origin = os.path.abspath(workspace.path)
     # The agent keeps its conversations in its HOME, and finds some only from the same folder.
     same_home = bool(kept and kept.kind == place.kind and not kept.ours and not place.ours)
-    return Placing(place, True, source, origin, resumes=same_home)
+    return Placing(place, True, source, origin, _made_from(workspace), resumes=same_home)
+
+
+def check_kept(asked: Workspace | None, placing: Placing) -> None:
+    """A run that names its own source must not get another's files."""
+    if asked is not HERE and _made_from(asked) not in ("", placing.made_from):
+        has = placing.made_from or "an empty folder"
+        raise InvalidSetting(f"this thread keeps its workspace, made from {has}; start a new thread")
+
+
+def _made_from(workspace: Workspace | None) -> str:
+    if isinstance(workspace, Git):
+        return f"{workspace.address}#{workspace.ref}" if workspace.ref else workspace.address
+    return os.path.realpath(workspace.path) if isinstance(workspace, Copy) else ""

@@ -19,7 +19,14 @@ from runjournal.errors import InvalidRequest, InvalidSetting, StartFailed, TooLa
 from runjournal.formats import FORMATS, PROTOCOLS
 from runjournal.formats.masking import Masker
 from runjournal.formats.sealing import seal, trace, unseal
-from runjournal.host.placing import choose, is_this_machine, setup_commands, this_home, workspace_for
+from runjournal.host.placing import (
+    check_kept,
+    choose,
+    is_this_machine,
+    setup_commands,
+    this_home,
+    workspace_for,
+)
 from runjournal.records import RunRecord, SecretSource, Spec
 from runjournal.sandboxes import Git, Mount, Sandbox, Workspace
 from runjournal.tools import as_tools
@@ -177,6 +184,7 @@ class Request:
             **{name: value for each in named for name, value in each.items() if value},
         }
         self._workspace = workspace = workspace_for(sandbox, self._settings.get("workspace"))
+        self._asked_for = workspace if run.get("workspace") is not None else None
         self._setup = [
             _check_text("a setup command", each) for each in setup_commands(self._settings.get("setup"))
         ]
@@ -244,6 +252,7 @@ class Request:
         """The run that follows `previous` in its thread: to store, and to launch."""
         settings, mask = self._settings, self._masker
         placing = await choose(self.sandbox, self._workspace, previous)
+        check_kept(self._asked_for, placing)
         place = placing.place
         resumes = previous and placing.resumes and previous.spec.agent == self._agent.name
         session = previous.session if previous and resumes else None
@@ -291,10 +300,12 @@ class Request:
             origin=placing.origin,
             fresh=placing.fresh,
             source=placing.source,
+            made_from=placing.made_from,
             setup=setup,
             sets_up=bool(setup) and (placing.fresh or not done),
             jail=jail(place, launch.argv[0], (env | named).get("PATH")) if jail else [],
             rm=bool(settings.get("rm")),
+            unsaved=bool(not placing.fresh and previous and previous.outcome and previous.outcome.unsaved),
             rule=self._rule if brief else None,
         )
         credential = self._workspace.credential if isinstance(self._workspace, Git) else None

@@ -65,7 +65,7 @@ class RunInfo(Struct, frozen=True, kw_only=True):
     output: Any
     finish_reason: str | None
     diff_error: str | None
-    # For `rm`, or because the workspace never became ready.
+    # For `rm`, because the workspace never became ready, or by somebody else.
     sandbox_removed: bool
     cleanup_owed: bool
     cleanup_error: str | None
@@ -110,7 +110,8 @@ class Run:
         record = self._record
         outcome = record.outcome or Outcome(status=record.status)
         told = msgspec.structs.asdict(outcome)
-        del told["prepared"]
+        told["sandbox_removed"] |= told.pop("sandbox_gone")
+        del told["prepared"], told["unsaved"]
         ended_at, exited_at = record.ended_at, told.pop("exited_at")
         if ended_at and exited_at and record.created_at - 1 < exited_at < ended_at - 2:
             ended_at = max(exited_at + 0.5, record.created_at)
@@ -344,7 +345,13 @@ class Run:
         """
         if force:
             await self._abandon()
-        await self._store.delete((await self._remove_files(force=force)).key)
+        record, store = await self._remove_files(force=force), self._store
+        await store.delete(record.key)
+        if record.destroyed_its_place:
+            # The turn before is now the thread's last, and must not lead the next there.
+            for last in await store.runs(record.owner, thread_id=record.thread_id, limit=1):
+                if last.spec.place == record.spec.place:
+                    await store.retire(last.key)
 
     @property
     def _store(self) -> Store:
@@ -408,7 +415,7 @@ class Run:
         record, scheduler = await self._load(), self._scheduler
         # The record is all that knows of these files, so they go first.
         has_files = record.cleanup_owed or (record.spec.keep_journal and not record.pruned)
-        has_files |= record.spec.place.ours and not record.pruned and not record.gave_up_its_place
+        has_files |= record.spec.place.ours and not record.pruned and not record.destroyed_its_place
         if sandbox := (scheduler.reach(record) if has_files and not force else scheduler.sandbox_for(record)):
             with suppress(SandboxError) if force else nullcontext():
                 await remove_files(scheduler.context, sandbox, record, everything=True)

@@ -91,6 +91,14 @@ class Docker:
         # Any host may be the one to make it.
         address["limits"] = json.dumps(self._limits)
         if previous and same and (workspace is None or bool(mount) != previous.own):
+            network = json.loads(previous.address["limits"]).get("NetworkMode")
+            if self._limits.get("NetworkMode", network) != network or self._user not in (
+                None,
+                previous.address["user"],
+            ):
+                raise InvalidSetting(
+                    "this thread's container has another user or network; start a new thread"
+                )
             return previous
         # Files in the user's own folder should be the user's.
         user = self._user or (f"{os.getuid()}:{os.getgid()}" if mount else "")

@@ -64,7 +64,8 @@ class Local:
 
     async def acquire(self, place: Place, run: str, progress: Progress, *, fresh: bool) -> "Local":
         for folder in map(Path, _folders(place)):
-            if not fresh and not folder.is_dir():
+            # A HOME can be made again.
+            if not fresh and folder == Path(place.workdir) and not os.path.lexists(folder):
                 raise SandboxGone(f"the thread's folder {folder} has been removed")
             try:
                 make_private_folder(folder.parent)

@@ -71,10 +71,10 @@ class Remote(ABC):
 
     async def acquire(self, place: Place, run: str, progress: Progress, *, fresh: bool) -> Shell:
         shell, folder = await self.connect(place), quote(place.workdir)
-        if place.own and (output := await shell.run(f"{'mkdir -p' if fresh else 'cd'} {folder}")).exit_code:
-            raise (StartFailed if fresh else SandboxGone)(
-                f"the workspace: {os.fsdecode(output.stderr).strip()}"
-            )
+        if place.own and fresh and (output := await shell.run(f"mkdir -p {folder}")).exit_code:
+            raise StartFailed(f"the workspace: {os.fsdecode(output.stderr).strip()}")
+        if place.own and not fresh and b"gone" in (await shell.run(f"[ -e {folder} ] || echo gone")).stdout:
+            raise SandboxGone(f"the thread's folder {place.workdir} has been removed")
         return shell
 
     async def connect(self, place: Place) -> Shell:

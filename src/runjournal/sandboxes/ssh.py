@@ -1,6 +1,7 @@
 """Another machine, over SSH, as the user's own SSH configuration, keys and agent reach it."""
 
 import asyncio
+import json
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -26,7 +27,8 @@ _CHANNELS = 8
 class Ssh(Remote):
     """`target` is `[ssh://][USER@]HOST[:PORT]`, where HOST may be a name in the SSH configuration.
 
-    `options` go to `asyncssh.connect`, and are not stored. The host's key must be known already.
+    `options` go to `asyncssh.connect`, and only `username` and `port` are stored.
+    The host's key must be known already.
     """
 
     kind = "ssh"
@@ -50,11 +52,13 @@ class Ssh(Remote):
         host = url.netloc.rpartition("@")[2]
         self._host = url.hostname if host.startswith("[") else host.partition(":")[0]
         self._options = {name: value for name, value in given.items() if value} | options
-        super().__init__({"target": url.netloc}, root)
+        # They say which machine and whose files, so they are part of the address.
+        login = {name: options[name] for name in ("username", "port") if name in options}
+        super().__init__({"target": url.netloc, "login": json.dumps(login)}, root)
 
     @classmethod
     def at(cls, place: Place) -> "Ssh":
-        return cls(place.address["target"], root=place.address["root"])
+        return cls(place.address["target"], root=place.address["root"], **json.loads(place.address["login"]))
 
     def shell(self) -> Shell:
         key, name = (

@@ -58,6 +58,9 @@ _rj_last='git -c core.fsmonitor=false ls-files -z --cached --ignored --exclude-s
   our update-index -z --add --remove --stdin
 tree "$2"'
 
+# Prints a commit that is on another branch or in the stash, and so in no patch.
+_rj_aside='git rev-list -n 1 --ignore-missing --branches --glob="refs/stas[h]" --not HEAD --remotes'
+
 _rj_diff_as() {
   _rj_with_git 'shift; our diff-tree -p "$@"' "$@" --src-prefix="a/$_rj_prefix" --dst-prefix="b/$_rj_prefix" \
     "$_rj_before" "$_rj_after" --
@@ -68,6 +71,7 @@ _rj_patch() (
   _rj_diff_as --binary --full-index >"$_rj_base.git/draft" || exit
   # A binary hunk is compressed, so the host looks for secrets in this plain form.
   ! grep -q '^GIT binary patch' "$_rj_base.git/draft" || _rj_diff_as --text >"$_rj_base.git/plain" || exit
+  [ -z "$_rj_rm" ] || _rj_with_git "$_rj_aside" >"$_rj_base.git/aside" || exit
   mv "$_rj_base.git/draft" "$_rj_base.git/patch"
 )
 

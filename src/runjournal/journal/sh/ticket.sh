@@ -35,6 +35,8 @@ if [ -n "$_rj_inbox" ]; then
   (umask 077 && mkdir "$_rj_inbox" && mkfifo "$_rj_inbox/bell" "$_rj_inbox/stdin") || exit 1
 fi
 [ -z "$_rj_contained" ] || : >"$_rj_base.contained"
+# While this is there, no agent has worked. The journal's own marks can be lost.
+[ -z "$_rj_tag" ] || true >"$_rj_base.preparing"
 _rj_open
 
 if [ -n "$_rj_timeout" ]; then
@@ -45,7 +47,8 @@ if [ -n "$_rj_timeout" ]; then
   trap : $_rj_signals
 fi
 _rj_before= _rj_was=
-if [ -z "$_rj_tag" ] || { _rj_prepare && _rj_step 0 _rj_check && _rj_say ready; } >>"$_rj_base.ndjson"; then
+if [ -z "$_rj_tag" ] ||
+  { _rj_prepare && _rj_step 0 _rj_check && rm -f "$_rj_base.preparing" && _rj_say ready; } >>"$_rj_base.ndjson"; then
   if [ -n "$_rj_diff" ] && _rj_in_git; then _rj_before=$(_rj_with_git "$_rj_first" "$_rj_own") || _rj_before=; fi
   [ -z "$_rj_rm" ] || [ -n "$_rj_before" ] || _rj_was=$(_rj_sum before)
   if [ -e "$_rj_base.stop" ]; then _rj_code=143
