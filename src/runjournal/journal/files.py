@@ -3,12 +3,13 @@
 import asyncio
 import binascii
 import os
+import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing, closing
 from shlex import quote
 from typing import Literal
 
-from runjournal.errors import JournalDamaged, SandboxUnreachable
+from runjournal.errors import JournalDamaged, SandboxUnreachable, StartFailed
 from runjournal.journal.scripts import ask, script
 from runjournal.limits import KIB, MIB
 from runjournal.sandboxes.protocol import Shell
@@ -16,7 +17,9 @@ from runjournal.watch import FileWatch
 
 Strategy = Literal["follow", "poll"]
 
-POLL_INTERVAL_S = 0.25
+# Polls come quickly while a file grows, and slow down to this while it is quiet.
+POLL_INTERVAL_S = 1.0
+_BUSY_POLL_S = 0.02
 QUIET_S = 0.25
 _DIRECT_BYTES = 512 * KIB
 _POLL_BYTES = 4 * MIB
@@ -31,10 +34,12 @@ echo "runjournal:$_rj_size $_rj_count"
 """
 
 # `tail -f` starts a truncated file again, which would repeat bytes. GNU's complains first, and dies of
-# that because its stderr has no reader. BusyBox's says nothing, and wakes only once a second.
+# that because its stderr has no reader, which the echoes wait for. BusyBox's says nothing, and wakes
+# only once a second, as GNU's does without -s where it has no inotify, such as in a container.
 # No filter comes after either follower: it would buffer.
 _FOLLOW = """case $(tail --version 2>/dev/null) in
-*GNU*) { tail -c +$((_rj_offset + 1)) -f "$_rj_path" 2>&1 >&4 | true; } 4>&1 ;;
+*GNU*) { { (while echo; do :; done)
+  exec tail -c +$((_rj_offset + 1)) -s 0.003 -f "$_rj_path" 2>&1 >&4; } | true; } 4>&1 ;;
 *) { dd bs=1 skip="$_rj_offset" count=0 && while cat; do sleep 0.02 || sleep 1; done; } <"$_rj_path" ;;
 esac 2>/dev/null
 """
@@ -44,7 +49,7 @@ _rj_all=$_rj_folder/$$.stdin
 _rj_cut() {
   if [ "$2" -gt 0 ]; then tail -c "+$1" "$_rj_all" 2>/dev/null | head -c "$2"; fi >"$_rj_folder/$3"
 }
-_rj_said=$({ mkdir -p "$_rj_folder" && cat >"$_rj_all" && _rj_measure "$_rj_all" &&
+_rj_said=$({ cat >"$_rj_all" && _rj_measure "$_rj_all" &&
   [ "$_rj_size" = "$_rj_total" ] && %s:; } 2>&1) || _rj_failed=1
 rm -f "$_rj_all"
 # A failure with no cause is input that was cut short, and gives no answer.
@@ -101,11 +106,23 @@ async def read_file(shell: Shell, path: str, limit: int = 64 * MIB) -> bytes | N
     return None
 
 
-async def write_files(shell: Shell, folder: str, files: dict[str, bytes]) -> str | None:
-    """Write private files, in order, into a private folder. Returns why not, where the sandbox refuses."""
+async def make_folder(shell: Shell, folder: str) -> None:
     if is_direct(shell, folder):
         try:
-            os.makedirs(folder, 0o700, exist_ok=True)
+            return os.makedirs(folder, 0o700, exist_ok=True)
+        except OSError as error:
+            trouble = error.strerror
+    else:
+        body = 'printf "runjournal:%s\\n" "$(umask 077; mkdir -p "$_rj_folder" 2>&1)"'
+        trouble = (await ask(shell, script(body=body, folder=folder))).decode(errors="replace")
+    if trouble:
+        raise StartFailed(f"cannot write to {folder}: {trouble}")
+
+
+async def write_files(shell: Shell, folder: str, files: dict[str, bytes]) -> str | None:
+    """Write private files, in order, into a folder that exists. Returns why not, if it is refused."""
+    if is_direct(shell, folder):
+        try:
             for name, data in files.items():
                 with open(
                     f"{folder}/{name}", "wb", opener=lambda path, flags: os.open(path, flags, 0o600)
@@ -143,11 +160,14 @@ def missing(path: str) -> JournalDamaged:
 
 
 async def _poll(shell: Shell, path: str, offset: int, interval_s: float) -> AsyncGenerator[bytes, None]:
+    heard_at = time.monotonic()
     while found := await read_range(shell, path, offset, _POLL_BYTES):
         size, data = found
-        offset += len(data)
+        offset, heard_at = offset + len(data), time.monotonic() if data else heard_at
         yield data
-        await asyncio.sleep(interval_s if offset >= size else 0)
+        # A line is never late by more than a fifth of the silence before it.
+        pause_s = min(max((time.monotonic() - heard_at) / 5, _BUSY_POLL_S), interval_s)
+        await asyncio.sleep(pause_s if offset >= size else 0)
     raise missing(path)
 
 

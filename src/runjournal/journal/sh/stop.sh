@@ -27,10 +27,11 @@ _rj_table() {
 
 # Prints pid:start for each process to stop, then "listed" as a witness.
 _rj_trace() {
-  _rj_table | awk -v wrapper="$_rj_wrapper" -v self="$_rj_self" -v known=" $_rj_known $_rj_noted " '
+  [ -e "$_rj_base.contained" ] && _rj_all=1 || _rj_all=0
+  _rj_table | awk -v all="$_rj_all" -v wrapper="$_rj_wrapper" -v self="$_rj_self" -v known=" $_rj_known $_rj_noted " '
     $1 == "exited" { exited = 1; next }
     $2 == "marked" { ours[$1] = 1; next }
-    { parent[$1] = $2; group[$1] = $3; state[$1] = $4; id[$1] = $1 ":" $5 }
+    { parent[$1] = $2; group[$1] = $3; state[$1] = $4; born[$1] = $5; id[$1] = $1 ":" $5 }
     index(known, " " id[$1] " ") { ours[$1] = 1 }
     function below(p, top,  hops) {
       while (p != top && (p in parent) && hops++ < 1000) p = parent[p]
@@ -39,6 +40,8 @@ _rj_trace() {
     END {
       if (!(self in parent)) exit
       if (wrapper) ours[wrapper] = 1
+      # In a container, whatever has been orphaned since the wrapper began is ours.
+      if (all && (wrapper in born)) for (p in parent) if (parent[p] == 1 && born[p] >= born[wrapper]) ours[p] = 1
       do {
         grew = 0
         # A session is ours only if we lead it, or nobody does.
@@ -66,6 +69,9 @@ _rj_note() {
   _rj_trace >>"$_rj_base.noted"
 } 2>/dev/null
 
+# SIGTERM would make it kill all in its jail at once.
+_rj_is_jail() { read -r _rj_name <"$_rj_proc/$1/comm" && [ "$_rj_name" = bwrap ]; }
+
 # SIGTERM, then SIGKILL after the grace time. Succeeds only once nothing is left.
 _rj_stop() {
   umask 077
@@ -90,7 +96,10 @@ _rj_stop() {
     for _rj_one in ${_rj_found%listed}; do
       case " $_rj_known " in
         *" $_rj_one "*) ;;
-        *) kill -TERM "${_rj_one%%:*}"; kill -CONT "${_rj_one%%:*}"; _rj_known="$_rj_known $_rj_one" ;;
+        *)
+          _rj_is_jail "${_rj_one%%:*}" || { kill -TERM "${_rj_one%%:*}"; _rj_known="$_rj_known $_rj_one"; }
+          kill -CONT "${_rj_one%%:*}"
+          ;;
       esac
       [ "$_rj_waited" -lt "$_rj_grace" ] || kill -KILL "${_rj_one%%:*}"
     done
