@@ -119,8 +119,7 @@ export class Log {
           ? last
           : this.#begin(event, "output", null, { title, body: new Pieces(), open: true });
       const text = asText(value.text);
-      // Setup output may be cut in mid-line.
-      item.body.add(name === "setup.output" || text.endsWith("\n") ? text : `${text}\n`);
+      item.body.add(text.endsWith("\n") ? text : `${text}\n`);
     } else if (NOTED.has(name)) {
       this.#begin(event, "note", null, { name, value });
     } else if (name === "agent.plan" || name === "codex.todo-list") {
