@@ -1,5 +1,7 @@
 """Starting, answering, steering and stopping runs, and finding them again."""
 
+import pytest
+
 from tests.console.browser import NARROW
 from tests.support.processes import Gate
 from tests.support.puppets import tools_run
@@ -9,12 +11,12 @@ TITLES = ".entry .title"
 
 
 def test_approve_deny_and_answer(console, page):
-    console(prompt="ask build\nask wipe\u202e\nquestion Which?")
+    console(prompt="ask build\nask wipe\u202e\u3164\nquestion Which?")
     page.shows(".approval pre", "do build")
     page.shows(".sidebar h2", "Waiting for you")
     assert page.js("document.title").startswith("(1) ")
     page.click("Approve")
-    page.shows(".approval pre", "do wipe\\u{202e}")
+    page.shows(".approval pre", "do wipe\\u{202e}\\u{3164}")
     page.fill("Reason for denying", "Keep it")
     page.click("Deny")
     page.click("Blue")
@@ -84,3 +86,47 @@ def test_the_list_is_live_and_pages_and_filters(console, page):
     page.shows(TITLES, "slow")
     page.on(".entry", "click")
     page.has(".failure >> text=Why")
+
+
+def lose_next_post(page, *, delivered):
+    page.js(f"""(() => {{
+      const real = fetch;
+      window.fetch = async (url, options) => {{
+        if (options.method !== "POST") return real(url, options);
+        window.fetch = real;
+        if ({int(delivered)}) await real(url, options);
+        throw Error();
+      }};
+    }})()""")
+
+
+def titles(server):
+    return [run["title"] for run in server.http.get("/runs").json()["runs"]]
+
+
+def test_a_start_whose_answer_was_lost_is_not_repeated_after_a_reload(console, page):
+    server = console("cat")
+    page.fill("Prompt", "Hello")
+    lose_next_post(page, delivered=True)
+    page.click("Start")
+    page.has(".problem")
+    page.do("reload")
+    page.click("Start")
+    page.has(".ending")
+    assert titles(server) == ["Hello"]
+
+
+@pytest.mark.parametrize("delivered", [True, False])
+def test_a_message_becomes_a_follow_up_only_if_it_never_arrived(console, page, delivered):
+    gate = Gate()
+    server = console(prompt="gate gate")
+    page.shows(STATUS, "running")
+    page.fill("Message", "Also this")
+    lose_next_post(page, delivered=delivered)
+    page.click("Send")
+    page.has(".problem")
+    gate.open()
+    page.has(".ending")
+    page.click("Follow up")
+    page.has("textarea:placeholder-shown")
+    assert titles(server) == ["Also this"] * (not delivered) + ["gate gate"]

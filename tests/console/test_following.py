@@ -154,3 +154,20 @@ def test_a_long_message_is_cut_where_its_markdown_allows_and_loses_nothing(conso
     assert max(len(piece["text"]) for piece in pieces) <= 8000
     assert all(bool(piece["fence"]) == piece["text"].lstrip().startswith("x = 1") for piece in pieces)
     assert sum("1. item" in piece["text"] for piece in pieces) == 1
+
+
+def says(text):
+    return printing({"type": "TEXT_MESSAGE_CHUNK", "messageId": "m", "delta": text})
+
+
+def test_a_table_of_millions_of_cells_stays_text(console, page):
+    console(says("|a" * 1000 + "\n" + "|-" * 1000 + "\n" + "a\n" * 1990), format="ag-ui", prompt="Go")
+    page.has(ANSWER)
+    assert page.texts(ANSWER)[0].startswith("|a|a")
+    assert page.on("main td", "count") == 0
+
+
+def test_a_fence_after_a_list_marker_closes(console, page):
+    prose = "Some words that go on.\n\n" * 400
+    console(says(f"1. ```sh\n   make\n   ```\n\n{prose}**Last**"), format="ag-ui", prompt="Go")
+    page.shows(f"{ANSWER} strong", "Last")

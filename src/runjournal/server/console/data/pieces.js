@@ -4,7 +4,7 @@
 const SOFT = 1500;
 // Here it ends wherever it is: after a line if possible, or else after a word.
 const HARD = 8000;
-const FENCE = /^[ \t]*(`{3,}(?=[^`]*$)|~{3,})(.*)/;
+const FENCE = /^[ \t]*(?:(?:[-*+]|\d+[.)]) +)?(`{3,}(?=[^`]*$)|~{3,})(.*)/;
 const CONTINUES = /^(\s|[-*+] |\d+[.)] )/;
 
 /** The pieces' `text` adds up to the whole. `fence` reopens a code block that a piece begins in. */

@@ -17,10 +17,11 @@ export class Store {
 // Keys have the path, since one origin may mount several servers. A browser may refuse storage.
 function kept(area) {
   const key = (name) => `runjournal:${location.pathname}:${name}`;
+  const refused = new Map();
   return {
     get(name) {
       try {
-        return window[area].getItem(key(name)) ?? "";
+        return refused.get(name) ?? window[area].getItem(key(name)) ?? "";
       } catch {
         return "";
       }
@@ -29,8 +30,10 @@ function kept(area) {
       try {
         if (value) window[area].setItem(key(name), value);
         else window[area].removeItem(key(name));
+        refused.delete(name);
       } catch {
         // It then lasts until a reload.
+        refused.set(name, value);
       }
     },
   };

@@ -9,6 +9,8 @@ import { follow } from "./stream.js";
 const POLL_MS = 2000;
 // While a backlog comes in, drawing it would only slow that down.
 const BACKLOG_EVENTS = 500;
+// Each drawing walks all rows, so a long run is not drawn at every frame either.
+const LONG_EVENTS = 30_000;
 const BACKLOG_DRAW_MS = 200;
 
 export class Watched extends Store {
@@ -57,7 +59,7 @@ export class Watched extends Store {
       listing.refresh();
     }
     if (log.end) this.set({});
-    else this.#drawSoon(events.length > BACKLOG_EVENTS);
+    else this.#drawSoon(events.length > BACKLOG_EVENTS || log.events.length > LONG_EVENTS);
     return Boolean(log.end);
   }
 

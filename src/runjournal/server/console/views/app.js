@@ -3,7 +3,7 @@ import { connection, wakeAll } from "../data/connection.js";
 import { listing } from "../data/listing.js";
 import { go, link, session, signIn } from "../data/session.js";
 import { forBrowser } from "../data/store.js";
-import { Composer, startRun } from "./composer.js";
+import { Composer } from "./composer.js";
 import { sentence, titleOf } from "./format.js";
 import { KeysHelp, showKeys, useKeys } from "./keys.js";
 import { Icon } from "./parts.js";
@@ -86,8 +86,7 @@ function NewRun({ focus }) {
       <a class="narrow-only" href="#">All runs</a>
       <h1>Start a run</h1>
       <p>The agent works on if you close this page, or if the server restarts.</p>
-      <${Composer} draft="new" label="Prompt" hint="What should the agent do?" action="Start" focus=${focus}
-        send=${startRun} />
+      <${Composer} draft="new" label="Prompt" hint="What should the agent do?" action="Start" focus=${focus} />
     </div>
   `;
 }

@@ -25,7 +25,7 @@ export function Approval({ run, approval }) {
   return html`
     <section class="approval" tabindex="-1" aria-label=${asks ? "Question" : "Approval"}>
       <h2>${asks ? "The agent asks" : html`Allow <code>${revealed(tool)}</code>?`}</h2>
-      ${approval.reason && html`<p>${approval.reason}</p>`}
+      ${approval.reason && html`<p>${revealed(approval.reason)}</p>`}
       ${
         asks
           ? questions.map(
@@ -64,11 +64,11 @@ function Question({ text, options, multiple, answer, onAnswer }) {
   }
   return html`
     <fieldset>
-      <legend>${text}</legend>
+      <legend>${revealed(text)}</legend>
       ${options.map(
         ({ label, description }) => html`
         <button aria-pressed=${isChosen(label)} onClick=${() => choose(label)}>
-          ${label}${description && html`<small>${description}</small>`}
+          ${revealed(label)}${description && html`<small>${revealed(description)}</small>`}
         </button>
       `,
       )}

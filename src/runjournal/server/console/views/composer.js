@@ -1,5 +1,5 @@
 // The box for a prompt or a message.
-import { newId, post } from "../data/api.js";
+import { newId, post, runPath } from "../data/api.js";
 import { listing } from "../data/listing.js";
 import { go, link } from "../data/session.js";
 import { forTab } from "../data/store.js";
@@ -8,29 +8,44 @@ import { html, useAction, useLayoutEffect, useRef, useState } from "./ui.js";
 
 const TOUCH = matchMedia("(pointer: coarse)");
 
-export async function startRun(prompt, id, thread_id) {
-  const run = await post("runs", { prompt, id, thread_id });
+async function send({ text, id, to }) {
+  if (to.run) return post(runPath(to.run, "messages"), { text, id });
+  const run = await post("runs", { prompt: text, id, thread_id: to.thread });
   listing.refresh();
   go(link(run.id));
 }
 
-/** `send(text, id)` gets the same id for the same text until it succeeds, so that a retry repeats nothing. */
-export function Composer({ draft, label, hint, action, send, focus, disabled }) {
+/** A text whose answer was lost goes again with its id and to its place, so that nothing is done twice. */
+async function sendOnce(key, text, to) {
+  const earlier = JSON.parse(forTab.get(key) || "null");
+  const again = earlier?.text === text;
+  const attempt = again ? earlier : { text, id: newId(), to };
+  forTab.set(key, JSON.stringify(attempt));
+  try {
+    await send(attempt);
+  } catch (error) {
+    if (!again || error.code !== "not-listening") throw error;
+    // It never arrived there.
+    forTab.set(key, "");
+    return sendOnce(key, text, to);
+  }
+  forTab.set(key, "");
+}
+
+/** `to` names a `run` to message, or a `thread` to start a run in, or neither. */
+export function Composer({ draft, label, hint, action, to = {}, focus, disabled }) {
   const key = `draft:${draft}`;
   const [text, setText] = useState(() => forTab.get(key));
   const { busy, error, act } = useAction();
   const box = useRef();
-  const attempt = useRef();
   const write = (value) => (setText(value), forTab.set(key, value));
   useLayoutEffect(() => void (focus && box.current.focus()), [focus]);
 
   function submit(event) {
     event.preventDefault();
     if (disabled || !text.trim()) return;
-    if (attempt.current?.text !== text) attempt.current = { text, id: newId() };
     act(async () => {
-      await send(text, attempt.current.id);
-      attempt.current = null;
+      await sendOnce(`attempt:${draft}`, text, to);
       write("");
     });
   }

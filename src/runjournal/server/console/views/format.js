@@ -4,7 +4,7 @@ const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumFracti
 // Colours and cursor movements, and titles and links.
 const TERMINAL_CODES = /\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]*(?:\x07|\x1b\\)/g;
 // Controls, and what takes no room or turns text round.
-const INVISIBLE = /[\0-\x08\x0b-\x1f\x7f-\x9f\p{Cf}]/gu;
+const INVISIBLE = /[\0-\x08\x0b-\x1f\x7f-\x9f\p{Cf}\p{Zl}\p{Zp}\p{Default_Ignorable_Code_Point}]/gu;
 
 export const compact = (number) => COMPACT.format(number);
 export const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;

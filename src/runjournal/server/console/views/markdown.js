@@ -4,6 +4,7 @@ import { Marked } from "../vendor/marked.js";
 import { html, useLayoutEffect, useRef } from "./ui.js";
 
 const SAFE_URL = /^(https?:\/\/|mailto:)/i;
+const MOST_CELLS = 20_000;
 const ALLOWED = {
   ALLOWED_TAGS:
     "a blockquote br code del em h1 h2 h3 h4 h5 h6 hr li ol p pre strong table tbody td th thead tr ul".split(
@@ -30,7 +31,14 @@ const marked = new Marked({
   },
 });
 
+// Short rows of a table are padded to its width, so a small text can ask for millions of cells.
+function mostCells(text) {
+  const lines = text.split("\n");
+  return lines.length * Math.max(...lines.map((line) => line.split("|").length));
+}
+
 function nodesOf(text) {
+  if (mostCells(text) > MOST_CELLS) return text;
   try {
     const nodes = DOMPurify.sanitize(marked.parse(text), ALLOWED);
     for (const link of nodes.querySelectorAll("a")) {

@@ -1,6 +1,6 @@
 // Small things that several views show.
 import { asText } from "../data/log.js";
-import { count, sentence, withoutCodes } from "./format.js";
+import { count, revealed, sentence, withoutCodes } from "./format.js";
 import { html, useState } from "./ui.js";
 
 const CLAMP = 6000;
@@ -52,7 +52,7 @@ export function Fields({ value, Text = Clamped }) {
     return html`<${Text} text=${asText(value)} />`;
   return html`
     <dl class="fields">
-      ${Object.entries(value).map(([name, each]) => html`<dt>${name}</dt><dd><${Text}
+      ${Object.entries(value).map(([name, each]) => html`<dt>${revealed(name)}</dt><dd><${Text}
         text=${asText(each)} /></dd>`)}
     </dl>
   `;

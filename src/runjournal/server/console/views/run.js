@@ -4,7 +4,7 @@ import { listing } from "../data/listing.js";
 import { go, link } from "../data/session.js";
 import { Watched } from "../data/watched.js";
 import { Approval } from "./approval.js";
-import { Composer, startRun } from "./composer.js";
+import { Composer } from "./composer.js";
 import { Events } from "./events.js";
 import { compact, cost, duration, moment, sentence, titleOf } from "./format.js";
 import { Hosts } from "./hosts.js";
@@ -123,14 +123,13 @@ function Turns({ run: { turns, info } }) {
 
 function Reply({ run }) {
   const { info, turns } = run;
-  const followUp = (text, id) => startRun(text, id, info.thread_id);
-  const message = (text, id) => post(runPath(run.id, "messages"), { text, id });
   const busyTurn = turns.find((turn) => turn.id !== info.id && !turn.ended_at);
-  let mode = { action: "Follow up", hint: "Follow up in this thread", send: followUp };
+  let mode = { action: "Follow up", hint: "Follow up in this thread", to: { thread: info.thread_id } };
   if (info.ended_at && busyTurn)
     mode = { ...mode, hint: "A later run of this thread is at work", disabled: true };
   else if (!info.ended_at && ONE_WAY.has(info.format))
     mode = { ...mode, hint: "Follow up once it has ended", disabled: true };
-  else if (!info.ended_at) mode = { action: "Send", hint: "Message the agent as it works", send: message };
+  else if (!info.ended_at)
+    mode = { action: "Send", hint: "Message the agent as it works", to: { run: run.id } };
   return html`<${Composer} draft="thread ${info.thread_id}" label="Message" ...${mode} />`;
 }
