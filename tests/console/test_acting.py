@@ -36,6 +36,8 @@ def test_start_steer_and_follow_up_by_keyboard(console, page):
     page.on("textarea:focus", "fill", "gate gate")
     page.press("Enter")
     page.shows(STATUS, "running")
+    page.has("textarea:focus")
+    page.press("Escape")
     page.press("m")
     page.on("textarea:focus", "fill", "Also this")
     page.press("Enter")
@@ -48,6 +50,7 @@ def test_start_steer_and_follow_up_by_keyboard(console, page):
     page.shows(".prompt, .text", "And then", "And then")
     page.shows(TITLES, "And then", "gate gate")
     assert len({run["thread_id"] for run in server.http.get("/runs").json()["runs"]}) == 1
+    page.press("Escape")
     page.press("j")
     page.shows(".prompt", "gate gate")
     page.click("Threads")
@@ -130,3 +133,26 @@ def test_a_message_becomes_a_follow_up_only_if_it_never_arrived(console, page, d
     page.click("Follow up")
     page.has("textarea:placeholder-shown")
     assert titles(server) == ["Also this"] * (not delivered) + ["gate gate"]
+
+
+def test_a_card_that_has_just_moved_cannot_be_approved(console, page):
+    console(prompt="ask safe wipe")
+    page.shows(".approval pre", "do safe", "do wipe")
+    page.has(".approval .primary:enabled")
+    still_off = page.js("""new Promise((resolve) => {
+      const buttons = () => document.querySelectorAll(".approval .primary");
+      const look = () => buttons().length === 1 && resolve(buttons()[0].disabled);
+      new MutationObserver(look).observe(document.body, { childList: true, subtree: true });
+      buttons()[0].click();
+    })""")
+    assert still_off is True
+    page.click("Deny")
+    page.shows(STATUS, "completed")
+    assert tools_run() == ["safe"]
+
+
+def test_the_buttons_of_a_long_approval_are_in_view(console, page):
+    console(prompt="ask " + "x" * 9000)
+    page.has(".approval .primary")
+    bottom = "document.querySelector('%s').getBoundingClientRect().bottom"
+    assert page.js(f"{bottom % '.approval .primary'} <= {bottom % '.approvals'}")

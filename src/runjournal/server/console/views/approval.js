@@ -3,10 +3,23 @@ import { post, runPath } from "../data/api.js";
 import { listing } from "../data/listing.js";
 import { revealed } from "./format.js";
 import { Fields, Problem } from "./parts.js";
-import { html, useAction, useState } from "./ui.js";
+import { html, useAction, useEffect, useState } from "./ui.js";
 
 // What is approved is shown whole, with nothing in it hidden.
 const Whole = ({ text }) => html`<pre>${revealed(text)}</pre>`;
+
+const STEADY_MS = 600;
+
+/** False just after the cards have moved, so that a second click cannot approve one that is unread. */
+function useSteady(approvals) {
+  const shown = approvals.map(({ id }) => id).join();
+  const [steady, setSteady] = useState();
+  useEffect(() => {
+    const timer = setTimeout(setSteady, STEADY_MS, shown);
+    return () => clearTimeout(timer);
+  }, [shown]);
+  return steady === shown;
+}
 
 export function Approval({ run, approval }) {
   const { id, tool, input, questions } = approval;
@@ -22,6 +35,8 @@ export function Approval({ run, approval }) {
       setAnswered(true);
     });
   const deny = () => answer({ approved: false, reason });
+  const ready = useSteady(run.approvals) && !off && answers.every((text) => text.trim());
+  const approve = () => ready && answer({ approved: true, answers });
   return html`
     <section class="approval" tabindex="-1" aria-label=${asks ? "Question" : "Approval"}>
       <h2>${asks ? "The agent asks" : html`Allow <code>${revealed(tool)}</code>?`}</h2>
@@ -30,7 +45,7 @@ export function Approval({ run, approval }) {
         asks
           ? questions.map(
               (question, n) => html`
-            <${Question} ...${question} answer=${answers[n]}
+            <${Question} ...${question} answer=${answers[n]} onEnter=${approve}
               onAnswer=${(text) => setAnswers(answers.with(n, text))} />
           `,
             )
@@ -38,8 +53,7 @@ export function Approval({ run, approval }) {
       }
       <${Problem} error=${error} />
       <div class="line">
-        <button class="primary" disabled=${off || answers.some((text) => !text.trim())}
-          onClick=${() => answer({ approved: true, answers })}>
+        <button class="primary" disabled=${!ready} onClick=${approve}>
           ${asks ? "Answer" : "Approve"}
         </button>
         <button disabled=${off} onClick=${deny}>${asks ? "Decline" : "Deny"}</button>
@@ -56,7 +70,7 @@ export function Approval({ run, approval }) {
   `;
 }
 
-function Question({ text, options, multiple, answer, onAnswer }) {
+function Question({ text, options, multiple, answer, onAnswer, onEnter }) {
   const isChosen = (label) => (multiple ? `, ${answer}, `.includes(`, ${label}, `) : answer === label);
   function choose(label) {
     const labels = options.map((option) => option.label);
@@ -73,7 +87,8 @@ function Question({ text, options, multiple, answer, onAnswer }) {
       `,
       )}
       <input aria-label=${text} placeholder="Your answer" value=${answer}
-        onInput=${(event) => onAnswer(event.target.value)} />
+        onInput=${(event) => onAnswer(event.target.value)}
+        onKeyDown=${(event) => event.key === "Enter" && !event.isComposing && onEnter()} />
     </fieldset>
   `;
 }

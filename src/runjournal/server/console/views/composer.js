@@ -7,11 +7,14 @@ import { Problem } from "./parts.js";
 import { html, useAction, useLayoutEffect, useRef, useState } from "./ui.js";
 
 const TOUCH = matchMedia("(pointer: coarse)");
+// The box of a run that was just started takes the focus, or what is typed next would be shortcuts.
+let started = false;
 
 async function send({ text, id, to }) {
   if (to.run) return post(runPath(to.run, "messages"), { text, id });
   const run = await post("runs", { prompt: text, id, thread_id: to.thread });
   listing.refresh();
+  started = !TOUCH.matches;
   go(link(run.id));
 }
 
@@ -39,7 +42,10 @@ export function Composer({ draft, label, hint, action, to = {}, focus, disabled 
   const { busy, error, act } = useAction();
   const box = useRef();
   const write = (value) => (setText(value), forTab.set(key, value));
-  useLayoutEffect(() => void (focus && box.current.focus()), [focus]);
+  useLayoutEffect(() => {
+    if (focus || started) box.current.focus();
+    started = false;
+  }, [focus]);
 
   function submit(event) {
     event.preventDefault();

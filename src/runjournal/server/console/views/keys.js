@@ -44,6 +44,9 @@ function onKey(event) {
   if (event.ctrlKey || event.metaKey || event.altKey || one("dialog[open]")) return;
   if (event.target.closest("input, textarea, select"))
     return void (event.key === "Escape" && event.target.blur());
+  // The browser scrolls what has the focus.
+  if (/^(Page|Arrow)(Up|Down)$|^(Home|End)$/.test(event.key) && event.target === document.body)
+    one("main .scroller")?.focus();
   const [, , act] = KEYS.find(([key]) => key === event.key) ?? [];
   if (!act) return;
   event.preventDefault();

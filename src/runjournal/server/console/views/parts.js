@@ -26,8 +26,11 @@ export const Spinner = () => html`<span class="spinner" role="img" aria-label="I
 
 export const Status = ({ status }) => html`<span class="status ${status}">${status}</span>`;
 
+// It stays up after an outage has ended, so it speaks of the past.
+const UNANSWERED = "No answer came, so this may not have been done. It is safe to try again.";
+
 export const Problem = ({ error }) =>
-  error && html`<p class="problem" role="alert">${sentence(error.message)}</p>`;
+  error && html`<p class="problem" role="alert">${error.status === 0 ? UNANSWERED : sentence(error.message)}</p>`;
 
 export const Empty = ({ title, children }) => html`
   <div class="empty">

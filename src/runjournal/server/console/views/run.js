@@ -99,14 +99,14 @@ function Stop({ run }) {
     setAsking(false);
     act(() => post(runPath(run.id, "cancel")).then(() => (run.refresh(), listing.refresh())));
   }
-  // The first button stays the same element, and so keeps the focus.
+  // The first button stays the same element, and so keeps the focus. It stays under the pointer too.
   return html`
-    <div class="line stop">
+    <div class="line stop" onKeyDown=${(event) => event.key === "Escape" && setAsking(false)}>
       <${Problem} error=${error} />
-      ${asking && html`<button class="danger solid" onClick=${stop}>Stop the run</button>`}
       <button key="ask" class=${asking ? "" : "danger"} disabled=${stopping} onClick=${() => setAsking(!asking)}>
         ${stopping ? "Stopping…" : asking ? "Keep it" : "Stop"}
       </button>
+      ${asking && html`<button class="danger solid" onClick=${stop}>Stop the run</button>`}
     </div>
   `;
 }
