@@ -35,7 +35,9 @@ def parse_sandbox(text: str | None, options: list[str]) -> Sandbox | None:
         return None
     kind, _, rest = (text or "local").partition(":")
     if kind not in _OPTIONS or bool(rest) == (kind in ("local", "bubblewrap")):
-        raise InvalidRequest("--sandbox is local, bubblewrap, docker:IMAGE, ssh://USER@HOST or exec:PREFIX")
+        # What follows the colon may hold a password.
+        kinds = "local, bubblewrap, docker:IMAGE, ssh://USER@HOST or exec:PREFIX"
+        raise InvalidRequest(f"--sandbox is {kinds}, not {kind + ':…' * bool(rest)!r:.80}")
     known, given = _OPTIONS[kind], {}
     for name, _, value in (option.partition("=") for option in options):
         try:
