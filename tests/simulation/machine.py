@@ -136,7 +136,8 @@ class Machine:
         return "" if self.append(f"{base}.noted", b"") else None
 
     async def stop(self, script, stdin, base, **_):
-        self.append(f"{base}.stop", b"")
+        if f"{base}.pid" in self.links:
+            self.append(f"{base}.stop", b"")
         clock, owner = self._world.clock, self.links.get(f"{base}.pid")
         began, deaf = clock.now, self._world.chance(0.1)
         while self._state(base) == "alive" and f"{base}.exit" not in self.files:

@@ -106,6 +106,7 @@ class Host:
         self._on_trouble = on_trouble
         self._rule = on_approval
         self._opened: Scheduler | None = None
+        self._creating: set[asyncio.Task[bool]] = set()
         self._exit = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
@@ -141,6 +142,7 @@ class Host:
             stack.push_async_callback(scheduler.close)
             if self._owns_store and not self._store.durable:
                 stack.push_async_callback(self._cancel_all)
+            stack.push_async_callback(self._finish_creating)
             self._opened, self._exit = scheduler, stack.pop_all()
         return self
 
@@ -319,8 +321,13 @@ class Host:
 
         # A caller that gives up must not leave a stored run with no driver.
         creating = asyncio.create_task(create())
+        self._creating.add(creating)
+        creating.add_done_callback(self._creating.discard)
         creating.add_done_callback(lambda done: done.cancelled() or done.exception())
         return await asyncio.shield(creating)
+
+    async def _finish_creating(self) -> None:
+        await asyncio.gather(*self._creating, return_exceptions=True)
 
     async def _cancel_all(self) -> None:
         """No host can take over from a store that ends with this one, so its agents must not work on."""

@@ -75,7 +75,8 @@ _rj_is_jail() { read -r _rj_name <"$_rj_proc/$1/comm" && [ "$_rj_name" = bwrap ]
 # SIGTERM, then SIGKILL after the grace time. Succeeds only once nothing is left.
 _rj_stop() {
   umask 077
-  true >"$_rj_base.stop"
+  # A stop that comes after clean-up must leave nothing.
+  [ ! -L "$_rj_base.pid" ] || true >"$_rj_base.stop"
   _rj_self=$(exec sh -c 'echo $PPID')
   _rj_known= _rj_noted=
   [ ! -e "$_rj_base.noted" ] || read -r _rj_noted <"$_rj_base.noted"
