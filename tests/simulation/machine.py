@@ -6,6 +6,7 @@ Other processes get a turn between the commands of a script, as on a real machin
 import asyncio
 import base64
 import json
+import posixpath
 import re
 from posixpath import dirname
 
@@ -83,8 +84,9 @@ class Machine:
         return "no"
 
     async def mkdir(self, script, stdin, folder):
-        self.folders.add(folder)
-        self.restaged |= {folder} & self.removed
+        made = {folder, parent := folder.rpartition("/")[0]}
+        self.folders |= made
+        self.restaged |= made if parent in self.removed else set()
         return ""
 
     async def write(self, script, stdin, folder, total):
@@ -92,9 +94,10 @@ class Machine:
             return None
         for start, count, name in re.findall(r"_rj_cut (\d+) (\d+) (\S+) &&", script):
             await self._step()
-            self.files.pop(f"{folder}/{name}", None)
-            if not self.append(f"{folder}/{name}", stdin[int(start) - 1 :][: int(count)]):
+            if folder not in self.folders:
                 return "No such file or directory"
+            self.files.pop(path := posixpath.normpath(f"{folder}/{name}"), None)
+            self.append(path, stdin[int(start) - 1 :][: int(count)])
         return ""
 
     async def deliver(self, script, stdin, inbox, number, total):
@@ -126,6 +129,7 @@ class Machine:
         return "1:1:boot" if isinstance(self.links.get(f"{base}.pid"), Wrapper) else "revoked"
 
     async def unstage(self, script, stdin, dir, stage):
+        self.folders.discard(f"{stage}.door")
         self._unlink(f"{stage}.", "ticket", "stdin", "mask")
         await self._step()
         if "rmdir" in script and not any(path.startswith(f"{dir}/") for path in self.paths()):
@@ -148,6 +152,9 @@ class Machine:
 
     async def remove(self, script, stdin, dir, inbox, rest):
         self.on_removal(dir)
+        self.folders -= {
+            path for path in self.folders if path.startswith(f"{dir}/") and path.endswith(".door")
+        }
         self._unlink(f"{dir}/", ".ticket", ".stdin")
         for folder in (inbox, rest):
             await self._step()

@@ -109,3 +109,8 @@ def test_a_frozen_process_goes_on_later_and_a_dead_one_does_nothing_more():
 def test_a_script_that_the_model_lacks_is_refused():
     with pytest.raises(UnknownScript):
         recognise(script(body='touch "$_rj_base.new"', base="/journals/key/run"))
+
+
+@pytest.mark.parametrize("seed", [2814, 2818, 3594])
+def test_late_calls_leave_no_file_and_no_task(seed):
+    assert simulate(seed).problems == []

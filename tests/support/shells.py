@@ -84,7 +84,7 @@ class Staged:
             fingerprint="",
             **settings,
         )
-        await make_folder(self.shell, self.paths.dir)
+        await make_folder(self.shell, wrapper.door(self.paths, ticket))
         await wrapper.stage(self.shell, self.paths, ticket, spec, secrets or {}, stdin)
 
     async def launch(self, ticket=1):

@@ -98,7 +98,7 @@ class Attempt:
             # Only these can take long, and a cancel must not wait for them.
             async with self.interrupter.allowed() if spec.source or spec.place.contained else nullcontext():
                 shell = await self.sandbox.acquire(spec.place, record.key, self._progress, fresh=spec.fresh)
-                await make_folder(shell, claim.paths.dir)
+                await make_folder(shell, wrapper.door(claim.paths, ticket))
                 # If the run is still ours its clean-up is yet to come, and nothing can be written after that.
                 await claim.check()
                 if spec.source:

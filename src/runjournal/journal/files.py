@@ -109,6 +109,8 @@ async def read_file(shell: Shell, path: str, limit: int = 64 * MIB) -> bytes | N
 async def make_folder(shell: Shell, folder: str) -> None:
     if is_direct(shell, folder):
         try:
+            # The mode is only for the last folder of a path.
+            os.makedirs(os.path.dirname(folder), 0o700, exist_ok=True)
             return os.makedirs(folder, 0o700, exist_ok=True)
         except OSError as error:
             trouble = error.strerror

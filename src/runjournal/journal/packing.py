@@ -23,6 +23,7 @@ from runjournal import limits
 from runjournal.errors import SandboxUnreachable, StartFailed
 from runjournal.journal.files import write_files
 from runjournal.journal.paths import JournalPaths
+from runjournal.journal.wrapper import door
 from runjournal.records import Source
 from runjournal.sandboxes.child import host_environment, spawn
 from runjournal.sandboxes.protocol import Progress, Shell
@@ -62,7 +63,9 @@ async def upload(
         size, told_at = archive.tell(), time.monotonic()
         archive.seek(0)
         for number, part in enumerate(iter(lambda: archive.read(_PART_BYTES), b"")):
-            if trouble := await write_files(shell, paths.dir, {f"{ticket}.{number:04}.part": part}):
+            if trouble := await write_files(
+                shell, door(paths, ticket), {f"../{ticket}.{number:04}.part": part}
+            ):
                 raise StartFailed(f"cannot write to {paths.dir}: {trouble}")
             if time.monotonic() - told_at >= _PROGRESS_S:
                 await progress(f"copying: {limits.show_bytes(archive.tell())} of {limits.show_bytes(size)}")

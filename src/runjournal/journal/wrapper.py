@@ -77,6 +77,14 @@ _rj_prepare() {{ {" && ".join(steps) or ":"}; }}
 """
 
 
+def door(paths: JournalPaths, ticket: int) -> str:
+    """A folder to make before staging. A ticket is written by way of it, so not after it has gone.
+
+    The run's own folder would not do, since another stage that came late could make that again.
+    """
+    return f"{paths.dir}/{ticket}.door"
+
+
 async def stage(
     shell: Shell,
     paths: JournalPaths,
@@ -119,7 +127,7 @@ async def stage(
         "ticket": (functions + wrapper).encode(),
     }
     if trouble := await write_files(
-        shell, paths.dir, {f"{ticket}.{kind}": data for kind, data in files.items()}
+        shell, door(paths, ticket), {f"../{ticket}.{kind}": data for kind, data in files.items()}
     ):
         raise StartFailed(f"cannot write to {paths.dir}: {trouble}")
 
@@ -174,7 +182,8 @@ echo "runjournal:$_rj_owner"
 
 async def unstage(shell: Shell, paths: JournalPaths, ticket: int, *, ended: bool) -> None:
     """Remove a ticket that no commit recorded, and the folder if staging brought it back after clean-up."""
-    body = 'rm -f "$_rj_stage.ticket" "$_rj_stage.stdin" "$_rj_stage.mask" "$_rj_stage".*.part &&\n'
+    body = 'rm -rf "$_rj_stage.door" &&\n'
+    body += 'rm -f "$_rj_stage.ticket" "$_rj_stage.stdin" "$_rj_stage.mask" "$_rj_stage".*.part &&\n'
     body += "echo runjournal:\n"
     body += 'rmdir "$_rj_dir"' if ended else ""
     await ask(shell, script(body=body, dir=paths.dir, stage=f"{paths.dir}/{ticket}"))
@@ -219,7 +228,7 @@ async def stop(shell: Shell, paths: JournalPaths, *, spare_patch: bool = True) -
 
 async def remove(shell: Shell, paths: JournalPaths, *, keep_journal: bool = False) -> None:
     """Remove a host's folder for one run, or all in it that a replay does not need. Tickets go first."""
-    body = 'rm -f "$_rj_dir"/*.ticket "$_rj_dir"/*.stdin "$_rj_dir"/*.part &&\n'
+    body = 'rm -rf "$_rj_dir"/*.door "$_rj_dir"/*.ticket "$_rj_dir"/*.stdin "$_rj_dir"/*.part &&\n'
     body += 'rm -rf "$_rj_inbox" "$_rj_rest" && echo runjournal:'
     rest = f"{paths.base}.git" if keep_journal else paths.dir
     await ask(shell, script(body=body, dir=paths.dir, inbox=inbox_path(paths), rest=rest))

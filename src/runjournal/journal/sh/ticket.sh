@@ -30,7 +30,7 @@ _rj_begin
 [ -e "$0" ] || { rm -f "$_rj_base.pid"; exit 1; }
 exec <"${0%.*}.stdin"
 # A host that died before its commit has left a ticket too.
-rm -f "${0%/*}"/*.ticket "${0%/*}"/*.stdin
+rm -rf "${0%/*}"/*.door "${0%/*}"/*.ticket "${0%/*}"/*.stdin
 if [ -n "$_rj_inbox" ]; then
   (umask 077 && mkdir "$_rj_inbox" && mkfifo "$_rj_inbox/bell" "$_rj_inbox/stdin") || exit 1
 fi
