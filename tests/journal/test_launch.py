@@ -140,7 +140,7 @@ async def test_unstage_removes_only_its_own_ticket(run):
     await run.stage("true", ticket=1)
     await run.stage("true", ticket=2)
     await wrapper.unstage(run.shell, run.paths, 1, ended=True)
-    assert sorted(os.listdir(run.folder)) == ["2.mask", "2.stdin", "2.ticket"]
+    assert sorted(os.listdir(run.folder)) == ["2.door", "2.mask", "2.stdin", "2.ticket"]
     assert await wrapper.read_secrets(run.shell, run.paths, 1) is None
     await wrapper.unstage(run.shell, run.paths, 2, ended=True)
     assert not run.folder.exists()

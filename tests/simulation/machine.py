@@ -140,7 +140,9 @@ class Machine:
         return "" if self.append(f"{base}.noted", b"") else None
 
     async def stop(self, script, stdin, base, **_):
-        if f"{base}.pid" in self.links:
+        folder = base.rpartition("/")[0]
+        tickets = [path for path in self.files if path.startswith(folder) and path.endswith(".ticket")]
+        if tickets or f"{base}.pid" in self.links:
             self.append(f"{base}.stop", b"")
         clock, owner = self._world.clock, self.links.get(f"{base}.pid")
         began, deaf = clock.now, self._world.chance(0.1)

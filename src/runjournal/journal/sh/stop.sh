@@ -75,8 +75,10 @@ _rj_is_jail() { read -r _rj_name <"$_rj_proc/$1/comm" && [ "$_rj_name" = bwrap ]
 # SIGTERM, then SIGKILL after the grace time. Succeeds only once nothing is left.
 _rj_stop() {
   umask 077
-  # A stop that comes after clean-up must leave nothing.
-  [ ! -L "$_rj_base.pid" ] || true >"$_rj_base.stop"
+  # A stop that comes after clean-up must leave nothing. A wrapper makes its marker before it takes the ticket.
+  for _rj_sign in "${_rj_base%/*}"/*.ticket "$_rj_base.pid"; do
+    [ ! -e "$_rj_sign" ] && [ ! -L "$_rj_sign" ] || true >"$_rj_base.stop"
+  done
   _rj_self=$(exec sh -c 'echo $PPID')
   _rj_known= _rj_noted=
   [ ! -e "$_rj_base.noted" ] || read -r _rj_noted <"$_rj_base.noted"
