@@ -102,7 +102,8 @@ class Scenario:
         busy = ["a late request"] * (self._world.clock.now <= self._world.delayed_until)
         busy += ["a wrapper" for wrapper in self._machine.wrappers if wrapper.alive]
         for node in self._fleet.nodes:
-            if node.leaving or node.requests or not node.host.is_open or node.host._scheduler.drivers:
+            host = node.host
+            if node.leaving or node.requests or not host.is_open or host._scheduler.drivers or host._creating:
                 busy.append(node.name)
         return busy
 
