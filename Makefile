@@ -28,10 +28,12 @@ simulate: .venv/.dev
 	$(BIN)/python -m tests.simulation $(if $(SEEDS),--seeds $(SEEDS)) $(if $(SEED),--seed $(SEED)) \
 		$(if $(ONLY),--only '$(ONLY)') $(ARGS)
 
-# The pinned agent CLI and clients that some tests drive, and the React example's packages. Needs npm.
+# The pinned agent CLI and clients that some tests drive, and the React example's and the Worker's packages.
+# Needs npm.
 tools:
 	cd tests/tools && npm install --ignore-scripts --no-package-lock --no-audit --no-fund
 	cd examples/react && npm install --ignore-scripts --no-package-lock --no-audit --no-fund
+	cd deploy/cloudflare && npm install --ignore-scripts --no-package-lock --no-audit --no-fund
 
 # Copies the console's libraries afresh, at the versions pinned beside them. Needs npm.
 vendor:
