@@ -258,7 +258,9 @@ class CloudflareStandIn(StandIn):
             it.stopped.set_result("Container exited with unexpected exit code: 1")
         else:
             self._started += 1
-            it.machine = Machine(self.folder / f"disk-{self._started}", "/root", ["/workspace"])
+            it.machine = Machine(
+                self.folder / f"disk-{self._started}", "/root", ["/workspace", "/runjournal"]
+            )
             await it.machine.start()
 
     async def _on_monitor(self, it):
