@@ -217,7 +217,7 @@ async def test_a_banner_and_crlf_do_not_harm_a_frame(paths):
 
 async def test_a_cut_or_garbled_frame_is_refused(paths):
     append(paths, "twelve bytes")
-    whole = b"runjournal:12 12\ndHdlbHZlIGJ5dGVz"
+    whole = b"runjournal:12 12\ndHdlbHZlIGJ5dGVz\n."
     cut = [whole[:end] for end in range(len(whole))]
     for frame in [*cut, whole + b"\nlogout", whole.replace(b"bH", b"b!H"), whole + b"AAAA"]:
         with pytest.raises(SandboxUnreachable):

@@ -8,6 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
+from msgspec.structs import replace
 
 from runjournal.journal import journal_paths, read_journal, scripts, wrapper
 from runjournal.journal.files import make_folder
@@ -59,6 +60,7 @@ class Tampered(Local):
     def __init__(self, change):
         super().__init__(direct_reads=False)
         self._change = change
+        self.capabilities = replace(self.capabilities, exact_bytes=False)
 
     async def run(self, script, stdin=b""):
         output = await super().run(script, stdin)

@@ -41,7 +41,8 @@ class Follower:
         self._inbox = inbox
         self._on_caught_up = on_caught_up
         self._splitter = LineSplitter(claim.paths.nonce, claim.checkpoint.offset)
-        self._timers = Timers(claim.record.spec, claim.checkpoint)
+        self._timers = Timers(claim.record.spec, claim.checkpoint, metered=shell.capabilities.metered)
+        self._checked_at_bytes = -1
         self._timers.read(0, claim.translator, excused=self._excused)
 
     async def run(self, sighting: Sighting | None) -> None:
@@ -148,7 +149,9 @@ class Follower:
         sighting = await look(self._shell, claim.paths)
         self._timers.looked()
         sighting.check(claim.paths, position)
-        await self._check_opening()
+        if sighting.journal_bytes != self._checked_at_bytes:
+            await self._check_opening()
+            self._checked_at_bytes = sighting.journal_bytes
         if sighting.journal_bytes + sighting.stderr_bytes > limits.JOURNAL_BYTES:
             await claim.stop(self._shell, "limit")
         elif sighting.wrapper == "unstarted":

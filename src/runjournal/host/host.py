@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from runjournal.agents import Agent, ClaudeCode
+from runjournal.durations import Duration, seconds
 from runjournal.errors import (
     HostClosed,
     InvalidRequest,
@@ -25,7 +26,6 @@ from runjournal.host.context import Context
 from runjournal.host.identity import new_host_id
 from runjournal.host.observer import LogObserver, Observer, log_trouble
 from runjournal.host.request import (
-    Duration,
     OnBusy,
     Private,
     Request,
@@ -33,7 +33,6 @@ from runjournal.host.request import (
     check_id,
     check_on_busy,
     checked,
-    seconds,
 )
 from runjournal.host.run import Run
 from runjournal.host.scheduler import Scheduler

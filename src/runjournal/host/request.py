@@ -1,11 +1,9 @@
 """Checks what a caller asks for, and parts it into what may be stored and what may not."""
 
-import math
 import os
 import re
 import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from datetime import timedelta
 from hashlib import sha256
 from typing import Any, Literal, TypedDict, get_args
 
@@ -15,6 +13,7 @@ from msgspec.structs import replace
 
 from runjournal import limits
 from runjournal.agents import Agent, Launch, Turn
+from runjournal.durations import Duration, seconds
 from runjournal.errors import InvalidRequest, InvalidSetting, StartFailed, TooLarge
 from runjournal.formats import FORMATS, PROTOCOLS
 from runjournal.formats.masking import Masker
@@ -34,7 +33,6 @@ from runjournal.workspaces import AnyPath
 
 # Names alone, or a value of None, take the value from the host's environment.
 Variables = Mapping[str, str | None] | Iterable[str]
-Duration = float | timedelta
 OnBusy = Literal["error", "cancel"]
 
 _TITLE_CHARS = 200
@@ -89,18 +87,6 @@ def check_id(what: str, value: str) -> str:
 def check_on_busy(on_busy: str) -> None:
     if on_busy not in get_args(OnBusy):
         raise InvalidRequest(f"on_busy is 'error' or 'cancel', not {on_busy!r}")
-
-
-def seconds(what: str, duration: Duration | None) -> float | None:
-    """0 turns a limit off."""
-    value = duration.total_seconds() if isinstance(duration, timedelta) else duration
-    if value is not None and not (
-        isinstance(value, int | float) and math.isfinite(value) and 0 <= value < 2**31
-    ):
-        raise InvalidSetting(
-            f"{what} is a number of seconds or a timedelta, from 0 to 68 years; not {duration!r}"
-        )
-    return value
 
 
 def checked(settings: Settings) -> Settings:

@@ -24,7 +24,7 @@ _TIMEOUT_SLACK_S = 2.0
 class Timers:
     """Silence is counted on the monotonic clock, which stands still while the machine sleeps."""
 
-    def __init__(self, spec: Spec, checkpoint: Checkpoint) -> None:
+    def __init__(self, spec: Spec, checkpoint: Checkpoint, *, metered: bool = False) -> None:
         self._linger_s = LINGER_S
         self._spec = spec
         self._checkpoint = checkpoint
@@ -32,7 +32,7 @@ class Timers:
         self._heard_at = self._looked_at - checkpoint.quiet_s
         self._verdict: Verdict | None = None
         self._done_at: float | None = None
-        self._look_every_s = _FIRST_LOOK_S
+        self._look_every_s = _QUIET_LOOK_S if metered else _FIRST_LOOK_S
         self.behind = False
         self._exit_seen_at: float | None = None
 

@@ -26,12 +26,19 @@ _POLL_BYTES = 4 * MIB
 
 # Base64, because some providers pass only text. The size says how long the frame must be.
 _READ = """_rj_measure "$_rj_path" || exit
+_rj_waits=0
+while [ "$_rj_size" = "$_rj_offset" ] && [ $((_rj_waits += 1)) -le "$_rj_patience" ]; do
+  if [ "$_rj_waits" -le 25 ]; then sleep 0.02; else sleep 0.1; fi || { sleep 5; _rj_patience=0; }
+  _rj_measure "$_rj_path" || exit
+done
 [ "$_rj_offset" -ge 0 ] || _rj_offset=$((_rj_size + _rj_offset > 0 ? _rj_size + _rj_offset : 0))
 _rj_count=$((_rj_size - _rj_offset > _rj_limit ? _rj_limit : _rj_size - _rj_offset))
 echo "runjournal:$_rj_size $_rj_count"
-[ "$_rj_count" -gt 0 ] || exit 0
-{ tail -c +$((_rj_offset + 1)) "$_rj_path" | head -c "$_rj_count" | base64; } 2>/dev/null
+[ "$_rj_count" -le 0 ] || { tail -c +$((_rj_offset + 1)) "$_rj_path" | head -c "$_rj_count" %s; } 2>/dev/null
+echo .
 """
+# So many of its pauses make five seconds.
+_PATIENCE = 70
 
 # `tail -f` starts a truncated file again, which would repeat bytes. GNU's complains first, and dies of
 # that because its stderr has no reader, which the echoes wait for. BusyBox's says nothing, and wakes
@@ -68,10 +75,12 @@ def is_direct(shell: Shell, path: str) -> bool:
     return shell.capabilities.host_filesystem and os.path.isabs(path)
 
 
-async def read_range(shell: Shell, path: str, offset: int, limit: int) -> tuple[int, bytes] | None:
+async def read_range(
+    shell: Shell, path: str, offset: int, limit: int, *, wait: bool = False
+) -> tuple[int, bytes] | None:
     """The file's size and up to `limit` bytes from `offset`, which counts from the end if negative.
 
-    None if there is no such file.
+    None if there is no such file. With `wait`, a shell waits a while for there to be any.
     """
     if is_direct(shell, path):
         try:
@@ -83,13 +92,17 @@ async def read_range(shell: Shell, path: str, offset: int, limit: int) -> tuple[
             return None
         except OSError as error:
             raise SandboxUnreachable(f"cannot read {path}: {error.strerror}") from error
-    answer = await ask(shell, script("size", body=_READ, path=path, offset=offset, limit=limit))
+    exact = shell.capabilities.exact_bytes
+    body = _READ % ("" if exact else "| base64")
+    text = script("size", body=body, path=path, offset=offset, limit=limit, patience=_PATIENCE * wait)
+    answer = await ask(shell, text)
     try:
-        header = answer[:64].partition(b"\n")[0].rstrip()
+        header = answer[:64].partition(b"\n")[0]
         size, count = map(int, header.split())
-        frame = memoryview(answer.replace(b"\n", b"").replace(b"\r", b""))[len(header) :]
-        data = binascii.a2b_base64(frame, strict_mode=True)
-        if len(data) != max(count, 0):
+        data = answer[len(header) + 1 : -1]
+        if not exact:
+            data = binascii.a2b_base64(data.replace(b"\n", b"").replace(b"\r", b""), strict_mode=True)
+        if len(data) != max(count, 0) or not answer.endswith(b"."):
             raise ValueError("the frame is cut off")
     except ValueError as error:
         raise SandboxUnreachable(f"a read of {path} came back garbled: {error}") from error
@@ -151,6 +164,8 @@ def read_chunks(
 ) -> AsyncGenerator[bytes, None]:
     """The bytes of a growing file from `offset`, without end. An empty chunk says that it is quiet."""
     if (strategy or journal_read_strategy(shell)) == "poll":
+        if shell.capabilities.metered:
+            return _with_beats(_poll(shell, path, offset, _BUSY_POLL_S))
         return _poll(shell, path, offset, poll_interval)
     if is_direct(shell, path):
         return _follow_directly(path, offset)
@@ -163,7 +178,7 @@ def missing(path: str) -> JournalDamaged:
 
 async def _poll(shell: Shell, path: str, offset: int, interval_s: float) -> AsyncGenerator[bytes, None]:
     heard_at = time.monotonic()
-    while found := await read_range(shell, path, offset, _POLL_BYTES):
+    while found := await read_range(shell, path, offset, _POLL_BYTES, wait=shell.capabilities.metered):
         size, data = found
         offset, heard_at = offset + len(data), time.monotonic() if data else heard_at
         yield data
@@ -197,8 +212,12 @@ async def _follow(shell: Shell, path: str, offset: int) -> AsyncGenerator[bytes,
         size, data = found
         offset += len(data)
         yield data
+        if shell.capabilities.metered and len(data) == _POLL_BYTES:
+            # A provider's stream is the slower way through a backlog.
+            continue
         if offset <= size:
-            async with aclosing(_stream(shell, script(body=_FOLLOW, path=path, offset=offset))) as chunks:
+            stream = shell.stream(script(body=_FOLLOW, path=path, offset=offset))
+            async with aclosing(_with_beats(stream)) as chunks:
                 async for data in chunks:
                     offset += len(data)
                     yield data
@@ -206,8 +225,9 @@ async def _follow(shell: Shell, path: str, offset: int) -> AsyncGenerator[bytes,
     raise missing(path)
 
 
-async def _stream(shell: Shell, text: str) -> AsyncGenerator[bytes, None]:
-    async with aclosing(shell.stream(text)) as stream:
+async def _with_beats(stream: AsyncGenerator[bytes, None]) -> AsyncGenerator[bytes, None]:
+    """The same chunks, and an empty one now and then while it waits."""
+    async with aclosing(stream):
         while True:
             read = asyncio.ensure_future(anext(stream, None))
             try:

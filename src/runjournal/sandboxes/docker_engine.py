@@ -19,7 +19,9 @@ from runjournal.sandboxes.connections import forget, shared
 from runjournal.sandboxes.protocol import Capabilities, Progress, Shell
 from runjournal.sandboxes.sessions import SessionShell
 
-_CAPABILITIES = Capabilities(background_processes=True, killable_processes=True, durable_filesystem=True)
+_CAPABILITIES = Capabilities(
+    background_processes=True, killable_processes=True, durable_filesystem=True, exact_bytes=True
+)
 _CALL_S = 60
 _PROGRESS_S = 0.5
 

@@ -42,6 +42,7 @@ class Local:
             killable_processes=True,
             durable_filesystem=True,
             host_filesystem=direct_reads,
+            exact_bytes=True,
         )
 
     async def place(self, workspace: Workspace | None, previous: Place | None) -> Place:

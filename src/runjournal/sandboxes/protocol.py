@@ -15,6 +15,10 @@ class Capabilities(Struct, frozen=True, kw_only=True):
     durable_filesystem: bool
     # Its paths are the host's own, so a journal can be read without a shell.
     host_filesystem: bool = False
+    # Nothing between a script and `run` takes its output for text, so a file is read without base64.
+    exact_bytes: bool = False
+    # Calls are paid for or rate-limited, so a poll waits there for the file to grow.
+    metered: bool = False
 
 
 # Takes a line for people, which becomes an event.

@@ -19,7 +19,9 @@ from runjournal.sandboxes.protocol import Capabilities, Shell
 from runjournal.sandboxes.remote import Remote
 from runjournal.sandboxes.sessions import SessionShell
 
-_CAPABILITIES = Capabilities(background_processes=True, killable_processes=True, durable_filesystem=True)
+_CAPABILITIES = Capabilities(
+    background_processes=True, killable_processes=True, durable_filesystem=True, exact_bytes=True
+)
 # The rest of OpenSSH's default of 10 are for channels that are still closing.
 _CHANNELS = 8
 

@@ -15,6 +15,9 @@ _rj_table() {
     # BusyBox's grep looks past a NUL only with -z, or in a build that has no -z.
     if echo x | grep -qz x; then _rj_flags=-zlxF; else _rj_flags=-lF; fi
     _rj_grep environ "$_rj_flags" "$_rj_mark" | sed 's,/.*, marked,'
+    # A rented machine has services of its own, which are not the agent's orphans.
+    [ ! -e "$_rj_base.contained" ] ||
+      for _rj_one in "$_rj_proc"/[0-9]*; do ! kill -0 "${_rj_one##*/}" || echo "${_rj_one##*/} killable"; done
   else
     TZ=UTC LC_ALL=C ps -A -o pid= -o ppid= -o pgid= -o stat= -o lstart= |
       awk '{ print $1, $2, $3, $4, $5 $6 $7 $8 $9 }'
@@ -27,10 +30,10 @@ _rj_table() {
 
 # Prints pid:start for each process to stop, then "listed" as a witness.
 _rj_trace() {
-  [ -e "$_rj_base.contained" ] && _rj_all=1 || _rj_all=0
-  _rj_table | awk -v all="$_rj_all" -v wrapper="$_rj_wrapper" -v self="$_rj_self" -v known=" $_rj_known $_rj_noted " '
+  _rj_table | awk -v wrapper="$_rj_wrapper" -v self="$_rj_self" -v known=" $_rj_known $_rj_noted " '
     $1 == "exited" { exited = 1; next }
     $2 == "marked" { ours[$1] = 1; next }
+    $2 == "killable" { killable[$1] = 1; next }
     { parent[$1] = $2; group[$1] = $3; state[$1] = $4; born[$1] = $5; id[$1] = $1 ":" $5 }
     index(known, " " id[$1] " ") { ours[$1] = 1 }
     function below(p, top,  hops) {
@@ -41,7 +44,7 @@ _rj_trace() {
       if (!(self in parent)) exit
       if (wrapper) ours[wrapper] = 1
       # In a container, whatever has been orphaned since the wrapper began is ours.
-      if (all && (wrapper in born)) for (p in parent) if (parent[p] == 1 && born[p] >= born[wrapper]) ours[p] = 1
+      if (wrapper in born) for (p in killable) if ((p in parent) && parent[p] == 1 && born[p] >= born[wrapper]) ours[p] = 1
       do {
         grew = 0
         # A session is ours only if we lead it, or nobody does.
@@ -104,7 +107,9 @@ _rj_stop() {
           kill -CONT "${_rj_one%%:*}"
           ;;
       esac
-      [ "$_rj_waited" -lt "$_rj_grace" ] || kill -KILL "${_rj_one%%:*}"
+      [ "$_rj_waited" -lt "$_rj_grace" ] || kill -KILL "${_rj_one%%:*}" ||
+        # What an agent has begun with sudo, as rented machines allow, only sudo can stop.
+        [ ! -e "$_rj_base.contained" ] || sudo -n sh -c "kill -KILL ${_rj_one%%:*}"
     done
     sleep 0.02 || sleep 1
   done
