@@ -21,6 +21,7 @@ BENCHMARKS = [
     "sandboxes.polled",
     "sandboxes.ssh",
     "sandboxes.docker",
+    "hosted.calls",
     "cli.commands",
     "formats.translators",
     "server.history",

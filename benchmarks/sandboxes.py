@@ -4,13 +4,9 @@ import asyncio
 import os
 import statistics
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-import pytest
-
-from benchmarks.workload import RESULT, delta_line, median, report, scratch
+from benchmarks.workload import RESULT, alone, delta_line, median, report
 from runjournal import Host
 from runjournal.agents import Command
 from runjournal.events import TextMessageContent
@@ -22,18 +18,6 @@ from tests.support.tools import need_program
 _GNU = ("sh", "tail", "head", "cat", "base64")
 _LINES, _PER_S = 150, 50
 _EVENTS = 200_000
-
-
-@contextmanager
-def _alone(name: str) -> Iterator[Path]:
-    """With a home of its own, so that none of the user's SSH files is read or written."""
-    try:
-        with scratch() as folder:
-            os.environ["HOME"] = str(folder)
-            os.environ.pop("SSH_AUTH_SOCK", None)
-            yield folder
-    except pytest.skip.Exception as why:
-        report(name, f"skipped: {why}")
 
 
 async def _latency(name: str, sandbox: Sandbox, folder: Path) -> None:
@@ -95,25 +79,25 @@ async def _first_event(name: str, sandbox: Sandbox, repeats: int) -> None:
 
 
 async def bubblewrap() -> None:
-    with _alone("bubblewrap"):
+    with alone("bubblewrap"):
         need_program("bwrap")
         await _first_event("bubblewrap", Bubblewrap(), 21)
 
 
 async def polled() -> None:
-    with _alone("polled") as folder:
+    with alone("polled") as folder:
         await _latency("polled behind a prefix", Exec(["env"], root=f"{folder}/root"), folder)
 
 
 async def ssh() -> None:
-    with _alone("SSH") as folder, Sshd() as server:
+    with alone("SSH") as folder, Sshd() as server:
         server.configure()
         await _latency("SSH on loopback", Ssh("box"), folder)
         await _rate("SSH on loopback", Ssh("box"))
 
 
 async def docker() -> None:
-    with _alone("Docker") as folder, Dockerd() as daemon:
+    with alone("Docker") as folder, Dockerd() as daemon:
         gnu = Docker(daemon.image("gnu", _GNU), url=daemon.url)
         busybox = Docker(daemon.image("busybox"), url=daemon.url)
         await _latency("Docker with GNU tools", gnu, folder)

@@ -49,6 +49,21 @@ def scratch() -> Iterator[Path]:
     os.sync()
 
 
+@contextmanager
+def alone(name: str) -> Iterator[Path]:
+    """With a home of its own, so that none of the user's SSH files is read or written."""
+    # Not at the top, where it would count in every measure of memory.
+    import pytest
+
+    try:
+        with scratch() as folder:
+            os.environ["HOME"] = str(folder)
+            os.environ.pop("SSH_AUTH_SOCK", None)
+            yield folder
+    except pytest.skip.Exception as why:
+        report(name, f"skipped: {why}")
+
+
 async def median(measure: Callable[[], Awaitable[float]], repeats: int = REPEATS) -> float:
     return statistics.median([await measure() for _ in range(repeats)])
 

@@ -7,8 +7,9 @@
 //   DELETE /sandboxes/NAME               destroy it
 //
 // In Sandbox SDK 1.x, starting and running belong to `ctx.container`. The @cloudflare/sandbox package adds
-// file transfer, bucket mounts and backups, none of which is needed here.
+// file transfer, bucket mounts and backups, none of which is needed here, so only its types are used.
 
+import type { Files } from "@cloudflare/sandbox";
 import { DurableObject } from "cloudflare:workers";
 
 interface Env {
@@ -28,7 +29,8 @@ const MAX_SCRIPT_BYTES = 128 * 1024 - 1;
 const SHELL = { cwd: "/workspace", env: { HOME: "/root" }, stderr: "ignore" } as const;
 
 // The platform tells its reasons only in words.
-const NO_ROOM = /no container instance|maximum number of running|too many containers|account limits/i;
+const NO_ROOM = /no container instance|maximum number of running|account limits/i;
+const TOO_FAST = /too many containers/i;
 const BAD_IMAGE = /\bimage\b|container exited|not found in the container/i;
 
 class Refusal extends Error {
@@ -84,7 +86,7 @@ async function scriptAndStdin(request: Request): Promise<[string, Uint8Array]> {
 }
 
 export class Sandbox extends DurableObject<Env> {
-  private readonly container = this.ctx.container!;
+  private readonly container = this.ctx.container! satisfies ConstructorParameters<typeof Files>[0];
   private queue: Promise<unknown> = Promise.resolve();
 
   constructor(ctx: DurableObjectState, env: Env) {
@@ -156,6 +158,7 @@ export class Sandbox extends DurableObject<Env> {
         await this.ready();
       } catch (error) {
         await this.destroy().catch(() => {});
+        if (TOO_FAST.test(words(error))) throw new Refusal(429, "rate", words(error));
         if (NO_ROOM.test(words(error))) throw new Refusal(429, "quota", words(error));
         throw BAD_IMAGE.test(words(error)) ? new Refusal(422, "image", words(error)) : error;
       }

@@ -1,16 +1,19 @@
 """A real host that freezes itself with SIGSTOP at a named step. The test then kills or wakes it.
 
 Usage: frozen_host.py STEP SCRIPT, or STEP PROMPT two-way, where it approves all that `grok` asks.
+$SANDBOX is read as --sandbox, and gets a copy of the current folder.
 It prints its run's events as `attach --json` does.
 """
 
 import asyncio
 import json
+import os
 import signal
 import sys
 
 from runjournal import Host
 from runjournal.agents import Command, GrokBuild
+from runjournal.cli.sandboxes import parse_sandbox
 from runjournal.host import inbox
 from runjournal.journal import wrapper
 from runjournal.stores import SQLiteStore, sqlite_db
@@ -57,7 +60,10 @@ def write(self, work, original=sqlite_db.Database.write):
 
 async def main():
     agent = GrokBuild() if TWO_WAY else Command(["sh", "-c", SCRIPT], format="claude")
-    async with Host(agent=agent, lease=0.5, on_approval=lambda *_: True) as host:
+    sandbox = parse_sandbox(os.environ.get("SANDBOX"), [])
+    async with Host(
+        agent=agent, sandbox=sandbox, workspace=".", lease=0.5, on_approval=lambda *_: True
+    ) as host:
         run = await host.start(SCRIPT if TWO_WAY else "", run_id="r", thread_id="t")
         async for event in run.events():
             print(json.dumps({"id": event.id, "chunk": event.to_dict()}), flush=True)

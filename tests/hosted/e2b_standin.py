@@ -220,6 +220,10 @@ class E2BStandIn(StandIn):
                 # sandbox_timeout.go: it may shorten, and it does not know of paused sandboxes.
                 box = self._find(id, ["running"])
                 box.ends_at = self._capped(box, max(asked["timeout"], 0))
+            case "PUT", "sandboxes", id, "paused-retention":
+                # SDK, put_sandboxes_sandbox_id_paused_retention.py: null removes it.
+                box = self._find(id)
+                box.asked = box.asked | {"pausedRetentionSeconds": asked["pausedRetentionSeconds"]}
             case "POST", "sandboxes", id, "pause":
                 # sandbox_pause.go
                 if (box := self._find(id)).state == "paused":

@@ -1,6 +1,7 @@
 """What the providers' stand-ins share: a loopback server, a clock, a record of calls, and faults to order."""
 
 import asyncio
+import random
 import re
 import socket
 import tempfile
@@ -40,6 +41,7 @@ class StandIn:
 
     def __init__(self):
         self.calls, self._faults, self._skew = [], [], 0.0
+        self.failed, self._draw = 0, lambda: None
 
     async def app(self, scope, receive, send):
         """The provider's protocol, as ASGI."""
@@ -83,6 +85,11 @@ class StandIn:
     def fail(self, pattern, *statuses, done=False):
         """The next calls whose line matches get these answers. With `done` they take effect all the same."""
         self._faults += [(pattern, status, done) for status in statuses]
+
+    def fail_some(self, status, *, done, seed):
+        """From now on, about one call in five."""
+        dice = random.Random(seed)
+        self._draw = lambda: ("", status, done) if dice.random() < 0.2 else None
 
     @property
     def faults_left(self):
@@ -133,9 +140,11 @@ class StandIn:
 
         async def dropped(message): ...
 
-        if not (fault := next((each for each in self._faults if re.search(each[0], call.line)), None)):
+        if fault := next((each for each in self._faults if re.search(each[0], call.line)), None):
+            self._faults.remove(fault)
+        elif not (fault := self._draw()):
             return await self.app(scope, receive, counted)
-        self._faults.remove(fault)
+        self.failed += 1
         if fault[2]:
-            await self.app(scope, receive, dropped)
+            await self.app({**scope, "unheard": True}, receive, dropped)
         await self.refusal(scope, fault[1])(scope, receive, counted)

@@ -9,7 +9,7 @@ from cyclopts import Parameter
 
 from runjournal.agents import Acp, Agent, ClaudeCode, Codex, Gemini, GrokBuild, OpenCode
 from runjournal.cli.common import MirrorUrl, StoreUrl, parse_duration, read_input
-from runjournal.cli.sandboxes import parse_sandbox
+from runjournal.cli.sandboxes import KINDS, parse_sandbox
 from runjournal.errors import InvalidRequest
 from runjournal.host.request import Settings
 from runjournal.sandboxes import Mount
@@ -108,7 +108,7 @@ class RunOptions:
     rm: Annotated[bool, Parameter(help="Destroy the sandbox and its copy once the patch is stored.")] = False
     sandbox: Annotated[
         str | None,
-        Parameter(help="local (the default), bubblewrap, docker:IMAGE, ssh://USER@HOST or exec:PREFIX."),
+        Parameter(help=f"{KINDS}. Default: the thread's, or local."),
     ] = None
     sandbox_option: Annotated[
         Names, Parameter(help="NAME=VALUE, such as memory=2g or network=none. Repeatable.")

@@ -5,8 +5,14 @@ from collections.abc import Callable
 from typing import Any
 
 from runjournal import sandboxes
+from runjournal.cli.common import parse_duration
 from runjournal.errors import InvalidRequest
 from runjournal.sandboxes import Sandbox
+
+KINDS = (
+    "local, bubblewrap, docker:IMAGE, ssh://USER@HOST, exec:PREFIX, "
+    "e2b[:TEMPLATE], daytona[:IMAGE] or cloudflare[:URL]"
+)
 
 
 def _flag(text: str) -> bool:
@@ -14,6 +20,12 @@ def _flag(text: str) -> bool:
 
 
 _DECLARED = ("isolated", "background_processes", "killable_processes", "durable_filesystem")
+_HOSTED: dict[str, Callable[[str], Any]] = {
+    "lifetime": lambda text: parse_duration("lifetime", text),
+    "labels": lambda text: dict(pair.split("=", 1) for pair in text.split(",")),
+    "root": str,
+    "account": str,
+}
 _OPTIONS: dict[str, dict[str, Callable[[str], Any]]] = {
     "local": {},
     "bubblewrap": {"network": _flag, "read_only": lambda text: text.split(":")},
@@ -26,6 +38,9 @@ _OPTIONS: dict[str, dict[str, Callable[[str], Any]]] = {
         "daemon_name": str,
     },
     "ssh": {"root": str},
+    "e2b": _HOSTED,
+    "daytona": _HOSTED,
+    "cloudflare": {name: _HOSTED[name] for name in ("lifetime", "root")},
     "exec": {"root": str, **dict.fromkeys(_DECLARED, _flag)},
 }
 
@@ -34,10 +49,9 @@ def parse_sandbox(text: str | None, options: list[str]) -> Sandbox | None:
     if text is None and not options:
         return None
     kind, _, rest = (text or "local").partition(":")
-    if kind not in _OPTIONS or bool(rest) == (kind in ("local", "bubblewrap")):
+    if kind not in _OPTIONS or kind in (("local", "bubblewrap") if rest else ("docker", "ssh", "exec")):
         # What follows the colon may hold a password.
-        kinds = "local, bubblewrap, docker:IMAGE, ssh://USER@HOST or exec:PREFIX"
-        raise InvalidRequest(f"--sandbox is {kinds}, not {kind + ':…' * bool(rest)!r:.80}")
+        raise InvalidRequest(f"--sandbox is {KINDS}, not {kind + ':…' * bool(rest)!r:.80}")
     known, given = _OPTIONS[kind], {}
     for name, _, value in (option.partition("=") for option in options):
         try:
@@ -51,5 +65,7 @@ def parse_sandbox(text: str | None, options: list[str]) -> Sandbox | None:
         first = shlex.split(rest) if kind == "exec" else rest.removeprefix("//")
     except ValueError as error:
         raise InvalidRequest(f"cannot read --sandbox: {error}") from None
-    sandbox: Sandbox = getattr(sandboxes, kind.capitalize())(*([first] if rest else []), **given)
+    sandbox: Sandbox = getattr(sandboxes, sandboxes.KINDS.get(kind, "Local"))(
+        *([first] if rest else []), **given
+    )
     return sandbox

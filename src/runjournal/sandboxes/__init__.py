@@ -12,14 +12,20 @@ from runjournal.workspaces import Copy, Empty, Git, Mount, Workspace
 
 if TYPE_CHECKING:
     from runjournal.sandboxes.bubblewrap import Bubblewrap
+    from runjournal.sandboxes.cloudflare import Cloudflare
+    from runjournal.sandboxes.daytona import Daytona
     from runjournal.sandboxes.docker import Docker
+    from runjournal.sandboxes.e2b import E2B
     from runjournal.sandboxes.exec import Exec
     from runjournal.sandboxes.ssh import Ssh
 
 __all__ = [
+    "E2B",
     "Bubblewrap",
     "Capabilities",
+    "Cloudflare",
     "Copy",
+    "Daytona",
     "Docker",
     "Empty",
     "Exec",
@@ -37,12 +43,14 @@ __all__ = [
 ]
 
 # By the kind of their places, which is also the name of their module and of any extra that they need.
-_KINDS = {"bubblewrap": "Bubblewrap", "docker": "Docker", "exec": "Exec", "ssh": "Ssh"}
+KINDS = {
+    name.lower(): name for name in ("Bubblewrap", "Cloudflare", "Daytona", "Docker", "E2B", "Exec", "Ssh")
+}
 
 
 def __getattr__(name: str) -> Any:
     """A command that uses none of these does not pay for their libraries."""
-    if name not in _KINDS.values():
+    if name not in KINDS.values():
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     try:
         return getattr(import_module(f"{__name__}.{name.lower()}"), name)
@@ -54,5 +62,5 @@ def __getattr__(name: str) -> Any:
 
 def sandbox_at(place: Place) -> Sandbox | None:
     """A built-in sandbox as it was when it chose this place, but for its credentials."""
-    sandbox: Sandbox | None = __getattr__(_KINDS[place.kind]).at(place) if place.kind in _KINDS else None
+    sandbox: Sandbox | None = __getattr__(KINDS[place.kind]).at(place) if place.kind in KINDS else None
     return sandbox
