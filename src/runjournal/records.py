@@ -178,8 +178,12 @@ class RunRecord(Struct, kw_only=True):
         return self.status in ENDED
 
     @property
+    def removes_its_place(self) -> bool:
+        return bool(self.outcome and self.outcome.sandbox_removed)
+
+    @property
     def destroyed_its_place(self) -> bool:
-        return self.retired or bool(self.outcome and self.outcome.sandbox_removed)
+        return self.retired or self.removes_its_place
 
     @property
     def gave_up_its_place(self) -> bool:

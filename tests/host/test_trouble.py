@@ -24,7 +24,7 @@ SCRIPT = "echo x >>launches; for n in 1 2 3; do echo $n; sleep 0.05; done"
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
     monkeypatch.setattr("runjournal.host.driver._RETRY_S", (0.001, 0.01))
-    monkeypatch.setattr("runjournal.host.driver._CLEANUP_RETRY_S", 0)
+    monkeypatch.setattr("runjournal.host.cleanup._CLEANUP_RETRY_S", 0)
 
 
 async def assert_undisturbed(home, **options):

@@ -124,7 +124,7 @@ async def test_files_that_cannot_be_removed_stay_owed_and_do_not_hold_up_the_str
 
 async def test_a_server_that_hangs_holds_up_no_run_clean_up_or_shutdown(home, streams, proxy, monkeypatch):
     monkeypatch.setattr(client, "_TIMEOUT_S", 1000)
-    monkeypatch.setattr("runjournal.host.driver._CLEANUP_RETRY_S", 0.5)
+    monkeypatch.setattr("runjournal.host.cleanup._CLEANUP_RETRY_S", 0.5)
     hold, count = proxy.hold(every=True), 2 * AT_ONCE + 1
     async with Host(agent=sh("echo one"), mirror=proxy.url) as host:
         logs = [await log_of(await host.start(run_id=f"r{n}")) for n in range(count)]

@@ -10,7 +10,7 @@ import pytest
 
 from runjournal import Host
 from runjournal.errors import EventsPruned, InvalidSetting, SandboxUnreachable, StoreUnavailable
-from runjournal.host import driver, watching
+from runjournal.host import cleanup, unwatched
 from runjournal.sandboxes import Local
 from runjournal.stores import sql, store_from_url
 from tests.support.hosting import events_of, first, sh
@@ -88,7 +88,7 @@ async def test_an_adopted_queued_run_goes_before_the_newer_ones_of_its_host():
 
 
 async def test_a_viewer_on_any_host_holds_off_the_unwatched_timeout(monkeypatch, home):
-    monkeypatch.setattr(watching, "RETURN_S", 0)
+    monkeypatch.setattr(unwatched, "RETURN_S", 0)
     async with Host(agent=sh("exec sleep 600"), unwatched_timeout=2) as host, Host(adopt=False) as other:
         asking = await host.start("ask build", agent=puppet())
         await asking.waiting()
@@ -141,7 +141,7 @@ async def test_a_sweep_does_what_no_host_was_there_to_do(cli, home):
 async def test_a_failed_cleanup_shows_and_is_tried_again(cli, monkeypatch):
     sandbox = Unclean()
     async with Host(agent=sh("true"), sandbox=sandbox, on_trouble=lambda _: None) as host:
-        monkeypatch.setattr(driver, "_CLEANUP_RETRY_S", 0.3)
+        monkeypatch.setattr(cleanup, "_CLEANUP_RETRY_S", 0.3)
         runs = [await host.start(run_id=f"r{n}") for n in range(40)]
         while (await host.stats()).cleanups_failed < 40:
             await asyncio.sleep(0.02)

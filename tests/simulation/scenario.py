@@ -103,7 +103,13 @@ class Scenario:
         busy += ["a wrapper" for wrapper in self._machine.wrappers if wrapper.alive]
         for node in self._fleet.nodes:
             host = node.host
-            if node.leaving or node.requests or not host.is_open or host._scheduler.drivers or host._creating:
+            if (
+                node.leaving
+                or node.requests
+                or not host.is_open
+                or host._scheduler.drivers
+                or host._scheduler.creating
+            ):
                 busy.append(node.name)
         return busy
 

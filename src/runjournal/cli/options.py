@@ -11,7 +11,7 @@ from runjournal.agents import Acp, Agent, ClaudeCode, Codex, Gemini, GrokBuild, 
 from runjournal.cli.common import MirrorUrl, StoreUrl, parse_duration, read_input
 from runjournal.cli.sandboxes import KINDS, parse_sandbox
 from runjournal.errors import InvalidRequest
-from runjournal.host.request import Settings
+from runjournal.host.settings import Settings
 from runjournal.sandboxes import Mount
 from runjournal.talk import Permissions
 

@@ -16,7 +16,8 @@ from runjournal.errors import InvalidRequest, SandboxUnreachable
 from runjournal.home import home_path
 from runjournal.host import Host
 from runjournal.host.observer import logger
-from runjournal.host.request import OnBusy, Request
+from runjournal.host.request import Request
+from runjournal.host.settings import OnBusy
 from runjournal.sandboxes import connections
 
 

@@ -16,7 +16,7 @@ from runjournal.cli.watching import follow
 from runjournal.errors import InvalidRequest, StoreUnreachable, UnknownRun
 from runjournal.host import Host, Run
 from runjournal.host.placing import HERE, is_this_machine
-from runjournal.host.request import Settings
+from runjournal.host.settings import Settings
 from runjournal.sandboxes import sandbox_at
 from runjournal.stores import store_from_url
 from runjournal.workspaces import is_git_url

@@ -22,7 +22,7 @@ from runjournal.host.evidence import gather
 from runjournal.host.follower import Follower
 from runjournal.host.inbox import Inbox
 from runjournal.host.interrupt import Interrupted, Interrupter
-from runjournal.host.request import Private, recover
+from runjournal.host.private import Private, recover
 from runjournal.journal import wrapper
 from runjournal.journal.files import make_folder, read_range
 from runjournal.journal.probe import Sighting, look
@@ -63,8 +63,6 @@ class Attempt:
         outcome, events = conclude(claim.record, claim.translator, found)
         batch = encode_batch(claim.record.events, events, by_host=True)
         await claim.commit(batch, outcome.status, outcome, found.patch)
-        # Clean-up reads it, to know whether the sandbox goes.
-        claim.record.outcome = outcome
 
     async def _put_down(self) -> Evidence:
         """Stop a run that kills its hosts, without reading a byte that it has written."""
@@ -124,7 +122,7 @@ class Attempt:
         if shell and (now is None or Checkpoint.of(now).ticket != ticket):
             await wrapper.unstage(shell, claim.paths, ticket, ended=ended)
         if ended:
-            destroy = bool(now and now.outcome and now.outcome.sandbox_removed)
+            destroy = bool(now and now.removes_its_place)
             await self.sandbox.release(record.spec.place, record.key, destroy=destroy)
 
     async def _progress(self, text: str) -> None:

@@ -95,7 +95,7 @@ class Claim:
                 closes_inbox_at=checkpoint.taken if closes_inbox else None,
             )
         )
-        record.version += 1
+        record.version, record.outcome = record.version + 1, outcome
         if record.status == "cancelling" and not cancelling and record.spec.unwatched_timeout_s:
             record.unwatched = (await self.context.store.load(record.key) or record).unwatched
         record.events = batch.end if batch else record.events

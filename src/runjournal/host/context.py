@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from runjournal.host.feed import Feed
 from runjournal.host.observer import Observer, logger
-from runjournal.host.request import Settings
+from runjournal.host.settings import Settings
 from runjournal.host.slots import Slots
 from runjournal.records import RunRecord
 from runjournal.stores import Store

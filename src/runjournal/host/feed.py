@@ -107,3 +107,16 @@ class Feed:
     def _wake(self) -> None:
         moved, self._moved = self._moved, asyncio.Event()
         moved.set()
+
+
+async def stored(store: Store, record: RunRecord, seq: int = 0) -> AsyncGenerator[Batch, None]:
+    """The batches from the one that holds `seq`, as far as the record had got."""
+    while seq < record.events:
+        if not (page := await store.read(record.key, seq)):
+            raise EventsPruned(record.id)
+        for batch in page:
+            if batch.first < record.events:
+                yield batch
+        seq = page[-1].end
+        # A store may answer without ever yielding.
+        await asyncio.sleep(0)

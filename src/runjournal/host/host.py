@@ -25,17 +25,11 @@ from runjournal.formats.encoding import encode_batch
 from runjournal.host.context import Context
 from runjournal.host.identity import new_host_id
 from runjournal.host.observer import LogObserver, Observer, log_trouble
-from runjournal.host.request import (
-    OnBusy,
-    Private,
-    Request,
-    Settings,
-    check_id,
-    check_on_busy,
-    checked,
-)
+from runjournal.host.private import Private
+from runjournal.host.request import Request
 from runjournal.host.run import Run
 from runjournal.host.scheduler import Scheduler
+from runjournal.host.settings import OnBusy, Settings, check_id, check_on_busy, checked
 from runjournal.host.slots import Slots
 from runjournal.host.sweep import Swept, prune, sweep
 from runjournal.records import RunRecord, Spec, Status
@@ -105,7 +99,6 @@ class Host:
         self._on_trouble = on_trouble
         self._rule = on_approval
         self._opened: Scheduler | None = None
-        self._creating: set[asyncio.Task[bool]] = set()
         self._exit = AsyncExitStack()
 
     async def __aenter__(self) -> Self:
@@ -141,7 +134,7 @@ class Host:
             stack.push_async_callback(scheduler.close)
             if self._owns_store and not self._store.durable:
                 stack.push_async_callback(self._cancel_all)
-            stack.push_async_callback(self._finish_creating)
+            stack.push_async_callback(scheduler.finish_creating)
             self._opened, self._exit = scheduler, stack.pop_all()
         return self
 
@@ -302,31 +295,8 @@ class Host:
         )
         first = encode_batch(0, [RunStarted(thread_id, run_id)], by_host=True)
 
-        async def create() -> bool:
-            scheduler.creating.add(key)
-            try:
-                created = await self._store.create(record, request.stored_prompt, first, previous)
-            except BaseException:
-                # It may have been stored all the same, and only this host has its secrets.
-                scheduler.drive(request.sandbox, record, private)
-                raise
-            finally:
-                scheduler.creating.remove(key)
-            if created:
-                scheduler.drive(request.sandbox, record, private, claimed=True)
-            else:
-                slots.leave(key)
-            return created
-
-        # A caller that gives up must not leave a stored run with no driver.
-        creating = asyncio.create_task(create())
-        self._creating.add(creating)
-        creating.add_done_callback(self._creating.discard)
-        creating.add_done_callback(lambda done: done.cancelled() or done.exception())
-        return await asyncio.shield(creating)
-
-    async def _finish_creating(self) -> None:
-        await asyncio.gather(*self._creating, return_exceptions=True)
+        storing = self._store.create(record, request.stored_prompt, first, previous)
+        return await scheduler.create(storing, request.sandbox, record, private)
 
     async def _cancel_all(self) -> None:
         """No host can take over from a store that ends with this one, so its agents must not work on."""

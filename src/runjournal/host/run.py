@@ -2,88 +2,33 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing, nullcontext, suppress
-from datetime import UTC, datetime
-from typing import Any
+from contextlib import aclosing, suppress
 
 import msgspec
-from msgspec import Struct
 
 from runjournal.errors import (
     EventsPruned,
     HostClosed,
     RunActive,
     RunConflict,
-    SandboxError,
-    SandboxGone,
     UnknownRun,
 )
 from runjournal.events import Event, Message
 from runjournal.formats.encoding import decode_batch
 from runjournal.formats.sealing import unseal
-from runjournal.host import sending
+from runjournal.host import removal, sending
 from runjournal.host.checkpoint import paths_of
-from runjournal.host.driver import remove_files
-from runjournal.host.feed import patiently
+from runjournal.host.feed import patiently, stored
+from runjournal.host.info import Report, Result, RunInfo, info_of
 from runjournal.host.mirror import MirrorOwed
-from runjournal.host.request import check_id
 from runjournal.host.scheduler import Scheduler
+from runjournal.host.settings import check_id
 from runjournal.host.verify import Verified, verify
-from runjournal.journal import wrapper
 from runjournal.journal.paths import JournalPaths
-from runjournal.records import Batch, Claimed, Failure, Outcome, Place, RunRecord, Status, Usage
-from runjournal.sandboxes.abandoned import Abandoned
+from runjournal.records import Batch, Claimed, Place, RunRecord, Status
 from runjournal.stores import Store
 from runjournal.talk import Approval
 from runjournal.transcript import Transcript, last_answer
-
-
-class RunInfo(Struct, frozen=True, kw_only=True):
-    """A run as its record describes it."""
-
-    id: str
-    thread_id: str
-    owner: str
-    status: Status
-    agent: str
-    format: str
-    # The start of the prompt, or of the command.
-    title: str
-    sandbox: str
-    workspace: str
-    # Where that is, such as the name of a container. It holds no credential.
-    sandbox_id: str | None
-    created_at: datetime
-    ended_at: datetime | None
-    # How many times it has been claimed.
-    epoch: int
-    events: int
-    exit_code: int | None
-    error: Failure | None
-    usage: Usage | None
-    # Structured output, where the agent was asked for it.
-    output: Any
-    finish_reason: str | None
-    diff_error: str | None
-    # For `rm`, because the workspace never became ready, or by somebody else.
-    sandbox_removed: bool
-    cleanup_owed: bool
-    cleanup_error: str | None
-    pruned: bool
-    # The Durable Streams stream that its events are copied to.
-    mirror_url: str | None
-
-
-class Report(RunInfo, frozen=True, kw_only=True):
-    # The last assistant message.
-    text: str
-    # What it is `waiting` for.
-    approvals: list[Approval]
-
-
-class Result(Report, frozen=True, kw_only=True):
-    # A patch for `git apply`, empty if nothing changed. Where it is None, `diff_error` says why.
-    diff: bytes | None
 
 
 class Run:
@@ -107,34 +52,7 @@ class Run:
 
     @property
     def info(self) -> RunInfo:
-        record = self._record
-        outcome = record.outcome or Outcome(status=record.status)
-        told = msgspec.structs.asdict(outcome)
-        told["sandbox_removed"] |= told.pop("sandbox_gone")
-        del told["prepared"], told["unsaved"]
-        ended_at, exited_at = record.ended_at, told.pop("exited_at")
-        if ended_at and exited_at and record.created_at - 1 < exited_at < ended_at - 2:
-            ended_at = max(exited_at + 0.5, record.created_at)
-        return RunInfo(
-            id=record.id,
-            thread_id=record.thread_id,
-            owner=record.owner,
-            agent=record.spec.agent,
-            format=record.spec.format,
-            title=record.spec.title,
-            sandbox=record.spec.place.kind,
-            workspace=record.spec.place.workdir,
-            sandbox_id=record.spec.place.address.get("container") or record.spec.place.address.get("target"),
-            created_at=datetime.fromtimestamp(record.created_at, UTC),
-            ended_at=datetime.fromtimestamp(ended_at, UTC) if ended_at else None,
-            epoch=record.epoch,
-            events=record.events,
-            cleanup_owed=record.cleanup_owed,
-            cleanup_error=record.cleanup_error,
-            pruned=record.pruned,
-            mirror_url=record.spec.mirror,
-            **told,
-        )
+        return info_of(self._record)
 
     @property
     def place(self) -> Place:
@@ -343,8 +261,9 @@ class Run:
         `force` first stops a live one and drops what is unread, and forgets one that is out of reach
         or is still owed to its mirror.
         """
-        if force:
-            await self._abandon()
+        if force and not (await self._load()).ended:
+            await removal.abandon(self._scheduler, self._record)
+            await self.cancel()
         record, store = await self._remove_files(force=force), self._store
         await store.delete(record.key)
         if record.destroyed_its_place:
@@ -379,29 +298,9 @@ class Run:
         return self.info
 
     async def _fold(self, transcript: Transcript, seq: int) -> list[Message]:
-        while seq < self._record.events:
-            if not (page := await self._store.read(self._record.key, seq)):
-                raise EventsPruned(self.id)
-            for batch in page:
-                transcript.add(decode_batch(batch))
-            seq = page[-1].end
-            await asyncio.sleep(0)
+        async for batch in stored(self._store, self._record, seq):
+            transcript.add(decode_batch(batch))
         return transcript.messages()
-
-    async def _abandon(self) -> None:
-        record, scheduler = await self._load(), self._scheduler
-        if record.ended:
-            return
-        await self._store.request_cancel(record.key)
-        try:
-            # With the journal gone, whichever host drives the run has nothing left to read.
-            with suppress(SandboxGone):
-                shell = await scheduler.reach(record).connect(record.spec.place)
-                await wrapper.stop(shell, self.journal())
-                await wrapper.remove(shell, self.journal())
-        except SandboxError:
-            scheduler.drive(Abandoned(), record)
-        await self.cancel()
 
     async def _remove_files(self, *, force: bool = False) -> RunRecord:
         await self.refresh()
@@ -412,11 +311,5 @@ class Run:
             await asyncio.wait([driver.task])
         if self._record.spec.mirror and not await self.mirrored() and not force:
             raise MirrorOwed(self._record)
-        record, scheduler = await self._load(), self._scheduler
-        # The record is all that knows of these files, so they go first.
-        has_files = record.cleanup_owed or (record.spec.keep_journal and not record.pruned)
-        has_files |= record.spec.place.ours and not record.pruned and not record.destroyed_its_place
-        if sandbox := (scheduler.reach(record) if has_files and not force else scheduler.sandbox_for(record)):
-            with suppress(SandboxError) if force else nullcontext():
-                await remove_files(scheduler.context, sandbox, record, everything=True)
+        await removal.remove_all_files(self._scheduler, record := await self._load(), force=force)
         return record

@@ -23,8 +23,8 @@ from runjournal.host.duties import NeedsOtherHost, needs_other_host
 from runjournal.host.feed import Feed
 from runjournal.host.mirror import only_mirror_left
 from runjournal.host.placing import this_home
-from runjournal.host.request import Private
-from runjournal.host.watching import Watching
+from runjournal.host.private import Private
+from runjournal.host.unwatched import Unwatched
 from runjournal.journal.probe import look
 from runjournal.records import ENDED, RunRecord
 from runjournal.sandboxes import Sandbox, sandbox_at
@@ -45,8 +45,8 @@ class Scheduler:
     def __init__(self, context: Context, sandboxes: list[Sandbox], *, adopt: bool, lease_s: float) -> None:
         self.context = context
         self.drivers: dict[str, Driver] = {}
-        # The keys of runs that are being stored, and so have no driver yet.
-        self.creating: set[str] = set()
+        # By key, the runs that are being stored, and so have no driver yet.
+        self.creating: dict[str, asyncio.Task[bool]] = {}
         self.is_open = False
         self.adopts = adopt
         self._sandboxes = sandboxes
@@ -55,7 +55,7 @@ class Scheduler:
         self._lease_s = lease_s
         self._lease_ends = 0.0
         self._adoption = Adoption(context.host_id)
-        self._watching = Watching(context.store)
+        self._unwatched = Unwatched(context.store)
         # Orphans and clean-ups that this host cannot take, and until when it leaves each alone.
         self._passed_over: dict[str, float] = {}
         self._not_ours: dict[str, float] = {}
@@ -113,6 +113,33 @@ class Scheduler:
             f"this host cannot reach the {record.spec.place.kind} sandbox of run {record.id!r}"
         )
 
+    async def create(
+        self, storing: Awaitable[bool], sandbox: Sandbox, record: RunRecord, private: Private
+    ) -> bool:
+        """Drive a new run once it is stored, even if the caller has given up by then."""
+
+        async def create() -> bool:
+            try:
+                created = await storing
+            except BaseException:
+                # It may have been stored all the same, and only this host has its secrets.
+                self.drive(sandbox, record, private)
+                raise
+            finally:
+                del self.creating[record.key]
+            if created:
+                self.drive(sandbox, record, private, claimed=True)
+            else:
+                self.context.slots.leave(record.key)
+            return created
+
+        creating = self.creating[record.key] = asyncio.create_task(create())
+        creating.add_done_callback(lambda done: done.cancelled() or done.exception())
+        return await asyncio.shield(creating)
+
+    async def finish_creating(self) -> None:
+        await asyncio.gather(*self.creating.values(), return_exceptions=True)
+
     def drive(
         self, sandbox: Sandbox, record: RunRecord, private: Private | None = None, **options: bool
     ) -> None:
@@ -166,7 +193,7 @@ class Scheduler:
         feeds, key = self.context.feeds, record.key
         feed = feeds[key] = feeds.get(key) or Feed(self.context.store, record)
         feed.viewers += 1
-        self._watching.count(record, counts)
+        self._unwatched.count(record, counts)
         try:
             if feed.viewers == 1 and key not in self.drivers and (record.cleanup_owed or not record.ended):
                 with suppress(StoreUnavailable):
@@ -175,7 +202,7 @@ class Scheduler:
                     await self.refresh([key])
             yield feed
         finally:
-            self._watching.count(record, -counts)
+            self._unwatched.count(record, -counts)
             feed.viewers -= 1
             if not feed.viewers:
                 del feeds[key]
@@ -207,7 +234,7 @@ class Scheduler:
             try:
                 await work()
             except Exception as error:
-                self._watching.troubled()
+                self._unwatched.troubled()
                 self.context.report(error)
                 await asyncio.sleep(0.5)
 
@@ -258,9 +285,9 @@ class Scheduler:
 
     async def _watch(self) -> None:
         await asyncio.sleep(_CHORES_S)
-        await self._watching.tell()
+        await self._unwatched.tell()
         if self.adopts or any(driver.record.spec.unwatched_timeout_s for driver in self.drivers.values()):
-            await self.refresh(await self._watching.judge())
+            await self.refresh(await self._unwatched.judge())
 
     async def _clean(self) -> None:
         """It goes round a few at a time, so that no backlog, and nothing out of reach, holds up the rest."""

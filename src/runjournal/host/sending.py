@@ -22,7 +22,7 @@ from runjournal.errors import (
 )
 from runjournal.formats.sealing import may_hold, seal
 from runjournal.host.checkpoint import Checkpoint, paths_of, talk_of
-from runjournal.host.request import prompt_bytes
+from runjournal.host.settings import prompt_bytes
 from runjournal.journal.wrapper import read_secrets
 from runjournal.records import RunRecord
 from runjournal.stores import Store

@@ -5,8 +5,8 @@ import asyncio
 from msgspec import Struct
 
 from runjournal.errors import StoreUnavailable
-from runjournal.host import watching
-from runjournal.host.driver import clean_up
+from runjournal.host import unwatched
+from runjournal.host.cleanup import clean_up
 from runjournal.host.mirror import only_mirror_left
 from runjournal.host.run import Run
 from runjournal.host.scheduler import AT_ONCE, Scheduler
@@ -40,10 +40,10 @@ async def prune(scheduler: Scheduler, age_s: float) -> int:
 
 async def sweep(scheduler: Scheduler, age_s: float | None) -> Swept:
     context, store, swept, after = scheduler.context, scheduler.context.store, Swept(), 0
-    if unwatched := await store.unwatched():
+    if found := await store.unwatched():
         # This may be the first moment after an outage.
-        await asyncio.sleep(watching.RETURN_S)
-        await scheduler.refresh(await watching.cancel(store, unwatched))
+        await asyncio.sleep(unwatched.RETURN_S)
+        await scheduler.refresh(await unwatched.cancel(store, found))
     heads = await store.heads(await scheduler.catch_up_all(lambda _: True, thorough=True))
     swept.ended = sum(head.status in ENDED for head in heads)
     swept.live = len(heads) - swept.ended

@@ -11,6 +11,7 @@ from runjournal.formats import translator_for
 from runjournal.formats.conversation import Conversation
 from runjournal.formats.encoding import encode_batch
 from runjournal.host.checkpoint import Checkpoint, first_state, paths_of
+from runjournal.host.feed import stored
 from runjournal.journal import align_to_stored_log
 from runjournal.journal.decoder import LineSplitter, translate
 from runjournal.journal.files import read_range
@@ -75,17 +76,14 @@ async def verify(store: Store, shell: Shell, record: RunRecord) -> Verified:
             for line in encode_batch(0, events).lines():
                 yield line
 
-    async def stored() -> AsyncGenerator[bytes | None, None]:
-        seq = 0
-        while seq < record.events and (page := await store.read(record.key, seq)):
-            for batch in (batch for batch in page if batch.first < record.events):
-                counts.by_host += batch.count * batch.by_host
-                for line in batch.lines():
-                    yield None if batch.by_host else line
-            seq = page[-1].end
+    async def logged() -> AsyncGenerator[bytes | None, None]:
+        async for batch in stored(store, record):
+            counts.by_host += batch.count * batch.by_host
+            for line in batch.lines():
+                yield None if batch.by_host else line
 
     try:
-        async with aclosing(replayed()) as replay, aclosing(stored()) as log:
+        async with aclosing(replayed()) as replay, aclosing(logged()) as log:
             async for _ in align_to_stored_log(replay, log, made_by_host=lambda line: line is None):
                 counts.pending += 1
     except JournalReplayDivergedError as error:

@@ -147,7 +147,7 @@ class Docker:
                 script = f"rmdir {quote(f'{_HOLDS}/{run}')}; rmdir {_HOLDS} && echo free"
                 try:
                     if b"free" in (await shell.run(script)).stdout:
-                        await container.stop_from_inside()
+                        await container.stop_from_inside(unless=_HOLDS)
                 except SandboxUnreachable:
                     # Another host may have released it too, and been first.
                     await asyncio.sleep(_STOP_S)

@@ -124,11 +124,11 @@ class Container:
             said = "".join(await found.log(stdout=True, stderr=True, tail=3)).strip()
         return f"{said or 'it exited'}. An image needs `sh` and its usual utilities"
 
-    async def stop_from_inside(self) -> None:
+    async def stop_from_inside(self, *, unless: str) -> None:
         """A stop by the API could arrive late, after the container has been started for another run."""
         found = await self._inspect()
         with suppress(SandboxUnreachable):
-            await self._shell(found.id).run("[ -d /runjournal/holds ] || kill 1")
+            await self._shell(found.id).run(f"[ -d {unless} ] || kill 1")
         await forget(("container", found.id))
         async with self._engine.errors():
             began = found["State"]["StartedAt"]

@@ -19,7 +19,7 @@ from starlette.websockets import WebSocket
 from runjournal.durations import Duration, seconds
 from runjournal.errors import InvalidRequest, RunJournalError
 from runjournal.host import Host
-from runjournal.host.request import OnBusy, check_on_busy
+from runjournal.host.settings import OnBusy, check_on_busy
 from runjournal.server.access import Auth, check_origin, checked_origins, lift_subprotocol_token, owner_of
 from runjournal.server.assets import console_routes, to_trailing_slash
 from runjournal.server.logs import log_failure, log_request

@@ -10,7 +10,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from runjournal.host.run import Report
+from runjournal.host.info import Report
 from runjournal.records import Status
 from runjournal.server import chat, runs
 from runjournal.server.history import History

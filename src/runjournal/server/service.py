@@ -11,7 +11,7 @@ from starlette.requests import HTTPConnection
 
 from runjournal.errors import ThreadBusy
 from runjournal.host import Host, Run
-from runjournal.host.request import OnBusy, Settings
+from runjournal.host.settings import OnBusy, Settings
 from runjournal.sandboxes import Empty
 from runjournal.server.access import Auth, resolved
 from runjournal.server.logs import note

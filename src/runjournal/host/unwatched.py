@@ -16,7 +16,7 @@ async def cancel(store: Store, unwatched: dict[str, float]) -> list[str]:
     return list(unwatched)
 
 
-class Watching:
+class Unwatched:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._viewers: dict[str, int] = {}
