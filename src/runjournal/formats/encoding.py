@@ -18,12 +18,15 @@ _C1_CONTROL = re.compile(rb"\xc2[\x80-\x9f]")
 
 # Room for the id and the framing that a transport adds.
 _LIMIT_BYTES = EVENT_BYTES - 1024
+# A character takes at most six bytes, which leaves room for the event's other fields.
+_PIECE_CHARS = _LIMIT_BYTES // 8
 _NOTICE = f"\n[cut: an event holds at most {show_bytes(EVENT_BYTES)}]"
 
 
 def encode_batch(first: int, events: list[ev.Event], *, by_host: bool = False) -> Batch:
     data = _encode(events)
     if len(data) > _LIMIT_BYTES:
+        del data
         events = [piece for event in events for piece in _fit(event)]
         data = _encode(events)
     return Batch(first, len(events), data, by_host)
@@ -49,7 +52,11 @@ def escape_json(data: bytes) -> bytes:
     if data.isascii():
         return data
     data = data.replace(b"\xe2\x80\xa8", rb"\u2028").replace(b"\xe2\x80\xa9", rb"\u2029")
-    return _C1_CONTROL.sub(lambda control: rb"\u00%02x" % control[0][1], data)
+    # One pass for each of the 32 that occurs, since `sub` would make an object for every occurrence.
+    at = 0
+    while control := _C1_CONTROL.search(data, at):
+        data, at = data.replace(control[0], rb"\u00%02x" % control[0][1]), control.start()
+    return data
 
 
 def _encode(events: list[ev.Event]) -> bytes:
@@ -65,9 +72,8 @@ def _fit(event: ev.Event) -> Iterator[ev.Event]:
         metadata = None if event.raw_event is None else event.metadata
         yield from _fit(replace(event, raw_event=None, metadata=metadata))
     elif isinstance(event, ev.TextMessageContent | ev.ReasoningMessageContent | ev.ToolCallArgs):
-        half = len(event.delta) // 2
-        yield from _fit(replace(event, delta=event.delta[:half]))
-        yield from _fit(replace(event, delta=event.delta[half:]))
+        for at in range(0, len(event.delta), _PIECE_CHARS):
+            yield replace(event, delta=event.delta[at : at + _PIECE_CHARS])
     else:
         yield from _fit(_cut(event, _LIMIT_BYTES / size * 0.95))
 

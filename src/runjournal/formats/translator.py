@@ -107,7 +107,8 @@ class Translator(ABC, Generic[S]):
     def success(self, output: Any, outcome: ev.RunOutcome | None = None) -> Verdict:
         """It goes into the run's record, so it is bounded."""
         verdict = self.stream.masker.value(Verdict(output=output, outcome=outcome))
-        if len(msgspec.json.encode(verdict)) > OUTPUT_BYTES:
+        parts = filter(None, (verdict.output, verdict.outcome))
+        if sum(len(msgspec.json.encode(part)) for part in parts) > OUTPUT_BYTES:
             return Verdict(error=f"the agent's result is larger than {show_bytes(OUTPUT_BYTES)}")
         return verdict
 
@@ -150,7 +151,9 @@ class JsonTranslator(Translator[S]):
         text = line.decode("utf-8-sig", "replace").removesuffix("\r")
         if not text.strip():
             return
-        mended = _ESCAPE.sub(lambda escape: "\ufffd" if escape[1] else escape[0], text)
+        mended = text
+        if "\\ud" in text or "\\uD" in text:
+            mended = _ESCAPE.sub(lambda escape: "\ufffd" if escape[1] else escape[0], text)
         try:
             self.translate(self.line_decoder.decode(mended))
         except _UNREADABLE:
