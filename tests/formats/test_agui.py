@@ -115,3 +115,9 @@ def test_chunks_become_whole_messages():
 def test_the_ending(lines, exit_code, ending):
     last = agui(*lines, exit_code=exit_code)[-1]
     assert (last.get("message") or last["outcome"]["type"]) == ending
+
+
+def test_a_whole_number_in_any_spelling_and_a_null_delta_are_read():
+    chunk = e("TEXT_MESSAGE_CHUNK", messageId="m")
+    saved = agui({**chunk, "delta": None}, {**chunk, "delta": "a", "timestamp": 1.7e12})
+    assert saved == agui(chunk, {**chunk, "delta": "a", "timestamp": 1_700_000_000_000})

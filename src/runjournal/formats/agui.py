@@ -21,19 +21,19 @@ class TextChunk(ev.OwnedEvent, tag="TEXT_MESSAGE_CHUNK"):
     message_id: str | None = None
     role: ev.Role | None = None
     name: str | None = None
-    delta: str = ""
+    delta: str | None = None
 
 
 class ReasoningChunk(ev.OwnedEvent, tag="REASONING_MESSAGE_CHUNK"):
     message_id: str | None = None
-    delta: str = ""
+    delta: str | None = None
 
 
 class ToolChunk(ev.OwnedEvent, tag="TOOL_CALL_CHUNK"):
     tool_call_id: str | None = None
     tool_call_name: str | None = None
     parent_message_id: str | None = None
-    delta: str = ""
+    delta: str | None = None
 
 
 Chunk = TextChunk | ReasoningChunk | ToolChunk
@@ -54,7 +54,8 @@ class AgUiState(State):
 
 class AgUiTranslator(JsonTranslator[AgUiState]):
     state_type = AgUiState
-    line_decoder = msgspec.json.Decoder(ev.Event | Chunk)
+    # JSON has one kind of number, and some libraries write a whole one as 1.7e12.
+    line_decoder = msgspec.json.Decoder(ev.Event | Chunk, strict=False)
 
     @property
     def owes_verdict(self) -> bool:
@@ -147,7 +148,7 @@ class AgUiTranslator(JsonTranslator[AgUiState]):
             else:
                 raise UnknownShape
         self.state.chunked = kind, item.key
-        self.stream.write(item, chunk.delta)
+        self.stream.write(item, chunk.delta or "")
 
     def _end_chunks(self) -> None:
         if self.state.chunked:
