@@ -183,7 +183,23 @@ async def _files(folder: Path, rules_only: Path | None) -> list[str]:
     return names
 
 
+def _check_size(entries: Entries) -> None:
+    """Before anything is copied, so that the refusal costs neither time nor disk."""
+    sizes = {}
+    for root, names in entries:
+        for name in names:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                # Hard links share their content in the archive too.
+                file = os.lstat(os.path.join(root, name))
+                sizes[file.st_dev, file.st_ino] = file.st_size
+    if sum(sizes.values()) > limits.WORKSPACE_BYTES:
+        most = limits.show_bytes(limits.WORKSPACE_BYTES)
+        raise StartFailed(f"a workspace to copy has at most {most}; add to .gitignore, or use Mount")
+
+
 def _pack(archive: IO[bytes], entries: Entries, cancelled: threading.Event) -> None:
+    entries = [(root, list(names)) for root, names in entries]
+    _check_size(entries)
     # The oldest form that holds long names, which every tar reads.
     with tarfile.open(fileobj=archive, mode="w", format=tarfile.GNU_FORMAT) as tar:
         for root, names in entries:
@@ -197,11 +213,6 @@ def _pack(archive: IO[bytes], entries: Entries, cancelled: threading.Event) -> N
                     continue
                 if entry is None or entry.isdev():
                     continue
-                if tar.offset + entry.size > limits.WORKSPACE_BYTES:
-                    most = limits.show_bytes(limits.WORKSPACE_BYTES)
-                    raise StartFailed(
-                        f"a workspace to copy has at most {most}; add to .gitignore, or use Mount"
-                    )
                 entry.uid, entry.gid, entry.uname, entry.gname = 0, 0, "", ""
                 if entry.isreg():
                     with open(root / name, "rb") as file:
