@@ -89,8 +89,10 @@ def error_response(error: errors.RunJournalError | HTTPException) -> Response:
 def decode(data: bytes, shape: type[T]) -> T:
     try:
         return msgspec.json.decode(data.removeprefix(codecs.BOM_UTF8), type=shape)
-    except (ValueError, RecursionError) as error:
+    except (msgspec.ValidationError, RecursionError) as error:
         raise errors.InvalidRequest(f"the request's JSON is not valid here: {error!s:.300}") from None
+    except ValueError as error:
+        raise errors.InvalidRequest(f"the request is not valid JSON in UTF-8: {error!s:.300}") from None
 
 
 async def read_body(request: Request, shape: type[T]) -> T:
