@@ -38,7 +38,7 @@ class Player:
 
     def hear(self, line):
         self.steps.append({"agent": line})
-        self.conversation.feed([json.dumps(line).encode()])
+        self.conversation.feed([line if isinstance(line, bytes) else json.dumps(line).encode()])
         self._commit()
 
     def enter(self, given):
