@@ -1,7 +1,7 @@
 // One Durable Object and one container for each sandbox. Every route needs the bearer token.
 //
 //   GET    /                             {"runjournal": 1}
-//   PUT    /sandboxes/NAME?lifetime=S    start it unless it runs, and set its deadline
+//   PUT    /sandboxes/NAME?lifetime=S    start it unless it runs, and have it live at least so long
 //   PATCH  /sandboxes/NAME?lifetime=S    only move the deadline
 //   POST   /sandboxes/NAME/exec          X-Script-Bytes of script, then its stdin; streams its stdout
 //   DELETE /sandboxes/NAME               destroy it
@@ -147,6 +147,8 @@ export class Sandbox extends DurableObject<Env> {
   private async start(name: string, lifetime: number) {
     if (await this.alive()) {
       await this.ready();
+      // A start that is repeated late must not cut a run short.
+      lifetime = Math.max(lifetime, this.deadline! - Date.now());
     } else {
       // In case this object dies before the start is over.
       await this.keepUntil(Date.now() + START_MS);

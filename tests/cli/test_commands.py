@@ -252,7 +252,7 @@ def test_a_stream_that_is_closed_from_the_start(cli, closed):
 def test_a_run_out_of_reach_is_not_waited_for_and_can_be_removed_by_force(cli, home):
     cli("exec", "--detach", "--id", "r", "--", "sleep", 600)
     (home / "id").unlink()
-    assert b"out of reach" in cli("cancel", "r", status=1).stderr
+    assert b"cannot reach its" in cli("cancel", "r", status=1).stderr
     cli("rm", "r", status=2)
     cli("rm", "--force", "r")
     assert cli("ls", "--json").stdout == b""

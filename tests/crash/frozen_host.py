@@ -16,6 +16,7 @@ from runjournal.agents import Command, GrokBuild
 from runjournal.cli.sandboxes import parse_sandbox
 from runjournal.host import inbox
 from runjournal.journal import wrapper
+from runjournal.sandboxes.hosted import Hosted
 from runjournal.stores import SQLiteStore, sqlite_db
 
 STEP, SCRIPT, *TWO_WAY = sys.argv[1:]
@@ -71,6 +72,7 @@ async def main():
 
 for function in ("stage", "launch", "remove"):
     around(wrapper, function)
+around(Hosted, "acquire")
 around(inbox, "deliver", lambda shell, paths, number, data: f"line {number}")
 around(SQLiteStore, "commit", kind_of_commit)
 sqlite_db.Database.write = write

@@ -112,11 +112,11 @@ async def test_a_failed_clean_up_stays_owed_until_a_host_confirms_it(home):
         assert ((await run.refresh()).cleanup_owed, journal_files(home)) == (False, [])
 
 
-@pytest.mark.parametrize("cause", ["a newer runjournal", "out of reach"])
+@pytest.mark.parametrize("cause", ["a newer runjournal", "cannot reach its"])
 async def test_a_run_that_this_host_cannot_drive_is_served_but_not_claimed(home, cause):
     async with Host(agent=sh(f"echo one; {Gate().sh}")) as host:
         await first(await host.start(run_id="r"), "TEXT_MESSAGE_CONTENT")
-    if cause == "out of reach":
+    if cause == "cannot reach its":
         (home / "id").unlink()
     else:
         with closing(sqlite3.connect(home / "runs.db")) as db, db:

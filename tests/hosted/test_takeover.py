@@ -62,3 +62,12 @@ def test_a_cancel_from_another_process_keeps_the_work_for_the_next_run(kind, ser
     after = cli("exec", "--id", "next", "--continue", "--", "sh", "-c", left)
     assert (Path("a.txt").read_text(), after.stdout) == ("one\ntwo\n", b"one\ntwo\n0\n")
     cli("rm", "r", "next")
+
+
+def test_a_host_that_wakes_after_its_run_was_removed_leaves_no_sandbox(kind, provider, cli, monkeypatch):
+    monkeypatch.setenv("SANDBOX", kind)
+    host = frozen_host(cli, "before acquire", "true")
+    cli("rm", "--force", "r")
+    host.send_signal(signal.SIGCONT)
+    host.communicate()
+    assert provider.boxes() == []

@@ -5,10 +5,11 @@ import logging
 from contextlib import asynccontextmanager
 
 import pytest
+from msgspec.structs import replace
 
 from runjournal import Host
-from runjournal.errors import InvalidSetting
-from runjournal.sandboxes import Mount, rented
+from runjournal.errors import InvalidSetting, SandboxUnreachable
+from runjournal.sandboxes import Mount, connections, rented, sandbox_at
 from runjournal.testing.sandboxes import first_text
 from tests.hosted.providers import KEYS, sandbox_for
 from tests.sandboxes.boxes import WAIT
@@ -69,9 +70,9 @@ async def test_it_is_labelled_has_a_lifetime_pauses_between_runs_and_goes_with_i
 
 
 async def test_a_silent_run_outlasts_its_lifetime_while_it_has_a_host(kind, provider):
-    async with hosting(kind, lifetime=3) as host:
+    async with hosting(kind, lifetime=2) as host:
         await first_text(run := await host.start(agent=GATED))
-        seen, end = set(), provider.now() + 7
+        seen, end = set(), provider.now() + 5
         await eventually(lambda: seen.update(states(provider)) or provider.now() > end)
         go(provider, run)
         assert ((await run.wait()).text, seen) == ("one\ntwo\n", {"running"})
@@ -166,6 +167,64 @@ async def test_a_sandbox_that_no_host_ever_hears_of_deletes_itself(kind, provide
     await eventually(lambda: provider.boxes() == [])
 
 
+async def test_a_late_create_does_not_shorten_a_live_runs_time(kind, provider):
+    async with hosting(kind) as host:
+        await first_text(run := await host.start(agent=GATED))
+    async with connections():
+        await (await sandbox_for(kind).connect(run.place)).make()
+    assert provider.boxes()[0].ends_at - provider.now() > 3500
+
+
+@PAUSING
+async def test_a_follower_whose_connection_dies_in_silence_is_replaced(kind, provider, monkeypatch):
+    monkeypatch.setattr(rented, "SILENCE_S", 0.5)
+    async with hosting(kind) as host:
+        sandbox = host.settings["sandbox"]
+        opened, kind_of_shell = asyncio.Event(), type(await sandbox.connect(await sandbox.place(None, None)))
+
+        async def dead(self, script):
+            opened.set()
+            yield await asyncio.Future()
+
+        monkeypatch.setattr(kind_of_shell, "follow", dead)
+        run = await host.start(agent=GATED)
+        await opened.wait()
+        go(provider, run)
+        assert (await run.wait()).text == "one\ntwo\n"
+
+
+@PAUSING
+async def test_a_search_that_misses_a_known_sandbox_is_no_proof(kind, provider, monkeypatch):
+    async def nothing():
+        return []
+
+    async with hosting(kind) as host:
+        await first_text(run := await host.start(agent=GATED))
+        monkeypatch.setattr(await host.settings["sandbox"].connect(run.place), "search", nothing)
+        provider.advance(3700)
+        go(provider, run)
+        await cleaned(run)
+        await run.remove()
+    assert (run.status, provider.boxes()) == ("completed", [])
+
+
+@PAUSING
+async def test_an_upload_whose_reply_is_lost_leaves_the_agent_no_nonce(kind, provider):
+    provider.fail("(POST|PUT) .*/files", 502, done=True)
+    async with hosting(kind) as host:
+        result = await (await host.start(agent=sh("ls ../scratch"))).wait()
+    assert (result.status, result.text, provider.faults_left) == ("completed", "", 0)
+
+
+@pytest.mark.parametrize("kind", ["daytona"])
+async def test_a_backlog_is_read_where_no_file_can_be_written(kind, provider):
+    async with hosting(kind) as host:
+        await first_text(run := await host.start(agent=sh(f"echo one; {WAIT}; rm -r ../scratch; seq 50000")))
+    go(provider, run)
+    async with hosting(kind) as host:
+        assert (await (await host.get(run.id)).wait()).text.split() == ["one", *map(str, range(1, 50001))]
+
+
 async def test_a_full_quota_fails_the_start_and_the_thread_can_try_again(kind, provider):
     provider.quota = 1
     async with hosting(kind) as host:
@@ -221,6 +280,35 @@ async def test_another_accounts_host_leaves_a_run_alone_until_it_is_told_that_th
     assert sandbox_for(kind, api_key=f" {provider.key}\r\n").reaches(place)
     assert not sandbox_for(kind, api_key="another").reaches(place)
     assert sandbox_for(kind, api_key="another", account=sandbox.account).reaches(place)
+    named = replace(place, address={**place.address, "account": "team"})
+    assert not sandbox_at(named).reaches(named)
+
+
+async def test_a_tenants_run_is_taken_over_by_a_host_that_can_ask_for_their_key(kind, provider, monkeypatch):
+    monkeypatch.delenv(KEYS[kind])
+    keys = {"tenant": {"token" if kind == "cloudflare" else "api_key": provider.key}}
+    settings = {"sandbox_of": lambda owner: sandbox_for(kind, **keys[owner])}
+    async with Host(**settings) as host:
+        await first_text(run := await host.start(agent=GATED, owner="tenant"))
+    go(provider, run)
+    async with Host() as host:
+        with pytest.raises(SandboxUnreachable, match=f"in the account .* set {KEYS[kind]}"):
+            await (await host.get(run.id, owner="tenant")).verify()
+    async with Host(**settings) as host:
+        assert (await cleaned(await host.get(run.id, owner="tenant"))).text == "one\ntwo\n"
+        assert (await host.prune(0), provider.boxes()) == (1, [])
+
+
+@PAUSING
+async def test_a_thread_never_moves_to_a_new_sandbox_unasked(kind, provider, monkeypatch):
+    async with hosting(kind, "my-template") as host:
+        await cleaned(await host.start(agent=sh("echo kept >file"), thread_id="t"))
+        again = await host.start(agent=sh("cat file"), thread_id="t", sandbox=sandbox_for(kind))
+        assert (await again.wait()).text == "kept\n"
+        monkeypatch.setenv("RUNJOURNAL_ACCOUNT", "team")
+        assert sandbox_for(kind, api_key="a-tenants").account != "team"
+        with pytest.raises(InvalidSetting, match="not team"):
+            await host.start(agent=sh("true"), thread_id="t", sandbox=sandbox_for(kind))
 
 
 async def test_the_key_is_in_no_log_url_store_or_sandbox(kind, provider, home, caplog):

@@ -19,12 +19,15 @@ def _flag(text: str) -> bool:
     return {"true": True, "yes": True, "false": False, "no": False, "none": False}[text.lower()]
 
 
+def _labels(text: str) -> dict[str, str]:
+    return dict(pair.split("=", 1) for pair in text.split(","))
+
+
 _DECLARED = ("isolated", "background_processes", "killable_processes", "durable_filesystem")
 _HOSTED: dict[str, Callable[[str], Any]] = {
     "lifetime": lambda text: parse_duration("lifetime", text),
-    "labels": lambda text: dict(pair.split("=", 1) for pair in text.split(",")),
+    "labels": _labels,
     "root": str,
-    "account": str,
 }
 _OPTIONS: dict[str, dict[str, Callable[[str], Any]]] = {
     "local": {},
@@ -54,13 +57,19 @@ def parse_sandbox(text: str | None, options: list[str]) -> Sandbox | None:
         raise InvalidRequest(f"--sandbox is {KINDS}, not {kind + ':…' * bool(rest)!r:.80}")
     known, given = _OPTIONS[kind], {}
     for name, _, value in (option.partition("=") for option in options):
-        try:
-            given[name.replace("-", "_")] = known[name.replace("-", "_")](value)
-        except (KeyError, ValueError):
+        if not (read := known.get(name := name.replace("-", "_"))):
+            # The value may be a key.
             takes = ", ".join(known) or "none"
-            raise InvalidRequest(
-                f"{name}={value} is not an option of the {kind} sandbox, which takes: {takes}"
-            ) from None
+            raise InvalidRequest(f"{name} is not an option of the {kind} sandbox, which takes: {takes}")
+        try:
+            given[name] = read(value)
+        except InvalidRequest:
+            raise
+        except (KeyError, ValueError):
+            form = (
+                "yes or no" if read is _flag else "NAME=VALUE,NAME=VALUE" if read is _labels else "a number"
+            )
+            raise InvalidRequest(f"the sandbox option {name} takes {form}, not {value!r:.80}") from None
     try:
         first = shlex.split(rest) if kind == "exec" else rest.removeprefix("//")
     except ValueError as error:

@@ -16,6 +16,7 @@ from runjournal.formats.encoding import encode_batch
 from runjournal.host.adoption import DEATHS
 from runjournal.host.checkpoint import Checkpoint
 from runjournal.host.claim import Claim
+from runjournal.host.cleanup import has_other_users
 from runjournal.host.duties import Duties
 from runjournal.host.ending import Evidence, conclude
 from runjournal.host.evidence import gather
@@ -122,7 +123,11 @@ class Attempt:
         if shell and (now is None or Checkpoint.of(now).ticket != ticket):
             await wrapper.unstage(shell, claim.paths, ticket, ended=ended)
         if ended:
-            destroy = bool(now and now.removes_its_place)
+            if now and not now.pruned:
+                destroy = now.destroyed_its_place
+            else:
+                # Nothing else will come back for a place that no run names.
+                destroy = record.spec.place.ours and not await has_other_users(claim.context.store, record)
             await self.sandbox.release(record.spec.place, record.key, destroy=destroy)
 
     async def _progress(self, text: str) -> None:

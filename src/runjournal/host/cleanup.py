@@ -10,6 +10,7 @@ from runjournal.host.mirror import owed_reason
 from runjournal.journal import wrapper
 from runjournal.records import RunRecord
 from runjournal.sandboxes import Sandbox
+from runjournal.stores import Store
 
 _CLEANUP_TIMEOUT_S = 60
 _CLEANUP_RETRY_S = 30
@@ -42,7 +43,9 @@ async def clean_up(context: Context, sandbox: Sandbox, record: RunRecord) -> boo
 async def remove_files(context: Context, sandbox: Sandbox, record: RunRecord, *, everything: bool) -> None:
     """Remove what an ended run left in its sandbox. `everything` takes a kept journal and an idle place."""
     place, keep_journal = record.spec.place, record.spec.keep_journal
-    destroy = record.removes_its_place or (everything and place.ours and await _is_last_user(context, record))
+    destroy = record.removes_its_place or (
+        everything and place.ours and await _is_last_user(context.store, record)
+    )
     has_files = not everything or record.cleanup_owed or keep_journal
     with suppress(SandboxGone):
         async with asyncio.timeout(_CLEANUP_TIMEOUT_S):
@@ -53,12 +56,20 @@ async def remove_files(context: Context, sandbox: Sandbox, record: RunRecord, *,
                 await sandbox.release(place, record.key, destroy=destroy)
 
 
-async def _is_last_user(context: Context, record: RunRecord) -> bool:
-    store, place = context.store, record.spec.place
-    page = latest = await store.runs(record.owner, thread_id=record.thread_id, limit=2)
+async def has_other_users(store: Store, record: RunRecord) -> bool:
+    page = await store.runs(record.owner, thread_id=record.thread_id, limit=2)
     while page:
-        if any(run.spec.place == place and not run.pruned and run.key != record.key for run in page):
-            return False
+        if any(
+            run.spec.place == record.spec.place and not run.pruned and run.key != record.key for run in page
+        ):
+            return True
         page = await store.runs(record.owner, thread_id=record.thread_id, before=page[-1].n)
+    return False
+
+
+async def _is_last_user(store: Store, record: RunRecord) -> bool:
+    latest = await store.runs(record.owner, thread_id=record.thread_id, limit=1)
+    if not latest or await has_other_users(store, record):
+        return False
     # Once it is retired, no new turn can take the place while it is being destroyed.
-    return bool(latest) and (latest[0].spec.place != place or await store.retire(latest[0].key))
+    return latest[0].spec.place != record.spec.place or await store.retire(latest[0].key)

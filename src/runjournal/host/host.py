@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import AsyncExitStack, suppress
 from hashlib import sha256
+from inspect import iscoroutinefunction
 from typing import Self, Unpack, get_args
 
 from msgspec import Struct
@@ -26,6 +27,7 @@ from runjournal.host.context import Context
 from runjournal.host.identity import new_host_id
 from runjournal.host.observer import LogObserver, Observer, log_trouble
 from runjournal.host.private import Private
+from runjournal.host.reach import Reach, SandboxOf
 from runjournal.host.request import Request
 from runjournal.host.run import Run
 from runjournal.host.scheduler import Scheduler
@@ -60,6 +62,7 @@ class Host:
     With `adopt=False` it drives only the runs that it starts or is asked about.
     `on_trouble` hears of errors that the host will try again after; by default they are logged.
     `on_approval` sees each approval before a person does, and may answer it.
+    `sandbox_of` gives an owner's sandbox, with their credentials, or None for the usual one. It is quick.
     `mirror` is a Durable Streams server to copy its runs to: by default $RUNJOURNAL_MIRROR, and "" for none.
     """
 
@@ -73,6 +76,7 @@ class Host:
         lease: Duration = 5.0,
         on_trouble: Callable[[Exception], None] = log_trouble,
         on_approval: Rule | None = None,
+        sandbox_of: SandboxOf | None = None,
         **settings: Unpack[Settings],
     ) -> None:
         if max_running is not None and max_running < 1:
@@ -81,6 +85,8 @@ class Host:
             raise InvalidRequest("a lease is longer than 0 seconds")
         if on_approval is not None and not takes_two(on_approval):
             raise InvalidRequest("on_approval is a function of an approval and its caller")
+        if sandbox_of is not None and (not callable(sandbox_of) or iscoroutinefunction(sandbox_of)):
+            raise InvalidRequest("sandbox_of is a plain function, not async, from an owner to a sandbox")
         self._mirror = None
         if (mirror := os.environ.get("RUNJOURNAL_MIRROR", "") if mirror is None else mirror) != "":
             from runjournal.host.mirror.address import Address
@@ -98,6 +104,7 @@ class Host:
         self._lease_s = lease_s
         self._on_trouble = on_trouble
         self._rule = on_approval
+        self._sandbox_of = sandbox_of
         self._opened: Scheduler | None = None
         self._exit = AsyncExitStack()
 
@@ -116,7 +123,9 @@ class Host:
         )
         sandbox = self.settings["sandbox"]
         assert sandbox
-        scheduler = Scheduler(context, [sandbox, Local()], adopt=self._adopt, lease_s=self._lease_s)
+        scheduler = Scheduler(
+            context, Reach(sandbox, self._sandbox_of), adopt=self._adopt, lease_s=self._lease_s
+        )
         async with AsyncExitStack() as stack:
             await stack.enter_async_context(connections())
             if self._owns_store:
@@ -164,6 +173,8 @@ class Host:
         if owner:
             check_id("owner", owner)
         check_on_busy(on_busy)
+        if self._sandbox_of and settings.get("sandbox") is None:
+            settings["sandbox"] = self._sandbox_of(owner)
         request = Request(prompt, thread_id, self.settings, checked(settings), name_of(self._rule))
         while True:
             previous = next(iter(await store.runs(owner, thread_id=thread_id, limit=1)), None)

@@ -16,7 +16,7 @@ async def abandon(scheduler: Scheduler, record: RunRecord) -> None:
     await scheduler.context.store.request_cancel(record.key)
     try:
         with suppress(SandboxGone):
-            shell = await scheduler.reach(record).connect(record.spec.place)
+            shell = await scheduler.reach.need(record).connect(record.spec.place)
             await wrapper.stop(shell, paths_of(record))
             await wrapper.remove(shell, paths_of(record))
     except SandboxError:
@@ -26,6 +26,6 @@ async def abandon(scheduler: Scheduler, record: RunRecord) -> None:
 async def remove_all_files(scheduler: Scheduler, record: RunRecord, *, force: bool) -> None:
     has_files = record.cleanup_owed or (record.spec.keep_journal and not record.pruned)
     has_files |= record.spec.place.ours and not record.pruned and not record.destroyed_its_place
-    if sandbox := (scheduler.reach(record) if has_files and not force else scheduler.sandbox_for(record)):
+    if sandbox := (scheduler.reach.need(record) if has_files and not force else scheduler.reach.find(record)):
         with suppress(SandboxError) if force else nullcontext():
             await remove_files(scheduler.context, sandbox, record, everything=True)

@@ -241,7 +241,7 @@ class Run:
     async def verify(self) -> Verified:
         """Replay the journal against the stored events, or raise JournalReplayDivergedError."""
         record = await self._load()
-        sandbox = self._scheduler.reach(record)
+        sandbox = self._scheduler.reach.need(record)
         try:
             return await verify(self._store, await sandbox.connect(record.spec.place), record)
         finally:

@@ -2,16 +2,13 @@
 
 import asyncio
 import time
-from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
 
 from runjournal.errors import (
     HostClosed,
-    InvalidSetting,
     NoHost,
     SandboxError,
-    SandboxUnreachable,
     StoreError,
     StoreUnavailable,
 )
@@ -22,12 +19,12 @@ from runjournal.host.driver import Driver
 from runjournal.host.duties import NeedsOtherHost, needs_other_host
 from runjournal.host.feed import Feed
 from runjournal.host.mirror import only_mirror_left
-from runjournal.host.placing import this_home
 from runjournal.host.private import Private
+from runjournal.host.reach import Reach
 from runjournal.host.unwatched import Unwatched
 from runjournal.journal.probe import look
 from runjournal.records import ENDED, RunRecord
-from runjournal.sandboxes import Sandbox, sandbox_at
+from runjournal.sandboxes import Sandbox
 
 _TICK_S = 0.05
 _CHORES_S = 0.25
@@ -42,16 +39,14 @@ AT_ONCE = 16
 class Scheduler:
     """With `adopt` it takes every orphan that it can reach; without, only those that have viewers here."""
 
-    def __init__(self, context: Context, sandboxes: list[Sandbox], *, adopt: bool, lease_s: float) -> None:
+    def __init__(self, context: Context, reach: Reach, *, adopt: bool, lease_s: float) -> None:
         self.context = context
         self.drivers: dict[str, Driver] = {}
         # By key, the runs that are being stored, and so have no driver yet.
         self.creating: dict[str, asyncio.Task[bool]] = {}
         self.is_open = False
         self.adopts = adopt
-        self._sandboxes = sandboxes
-        # Those that were given for one run, so that it can be reached again after its driver has gone.
-        self._lent_sandboxes: deque[Sandbox] = deque(maxlen=256)
+        self.reach = reach
         self._lease_s = lease_s
         self._lease_ends = 0.0
         self._adoption = Adoption(context.host_id)
@@ -97,22 +92,6 @@ class Scheduler:
                 async with asyncio.timeout(_LEAVE_TIMEOUT_S):
                     await self.context.store.leave(self.context.host_id)
 
-    def sandbox_for(self, record: RunRecord) -> Sandbox | None:
-        known = (*self._sandboxes, *self._lent_sandboxes)
-        found = next((sandbox for sandbox in known if sandbox.reaches(record.spec.place)), None)
-        # A daemon's socket, a host's name or a prefix means the same only on the same machine.
-        if found is None and record.spec.home and record.spec.home == this_home():
-            with suppress(InvalidSetting):
-                found = sandbox_at(record.spec.place)
-        return found if found and found.reaches(record.spec.place) else None
-
-    def reach(self, record: RunRecord) -> Sandbox:
-        if sandbox := self.sandbox_for(record):
-            return sandbox
-        raise SandboxUnreachable(
-            f"this host cannot reach the {record.spec.place.kind} sandbox of run {record.id!r}"
-        )
-
     async def create(
         self, storing: Awaitable[bool], sandbox: Sandbox, record: RunRecord, private: Private
     ) -> bool:
@@ -143,8 +122,7 @@ class Scheduler:
     def drive(
         self, sandbox: Sandbox, record: RunRecord, private: Private | None = None, **options: bool
     ) -> None:
-        if sandbox not in self._sandboxes and sandbox not in self._lent_sandboxes:
-            self._lent_sandboxes.appendleft(sandbox)
+        self.reach.lend(sandbox)
         if record.key not in self.drivers and self.is_open:
             driver = self.drivers[record.key] = Driver(self.context, sandbox, record, private, **options)
             driver.task.add_done_callback(lambda _: self.drivers.pop(record.key))
@@ -320,14 +298,14 @@ class Scheduler:
             return None
 
     def _take(self, record: RunRecord, *, brief: bool = False) -> None:
-        sandbox, key, mirror = self.sandbox_for(record), record.key, self.context.mirror
+        sandbox, key, mirror = self.reach.find(record), record.key, self.context.mirror
         if only_mirror_left(record.cleanup_error) or (mirror and mirror.settling(key)):
             # That needs no driver and no sandbox.
             if mirror:
                 mirror.retry(record)
         elif sandbox is None or not (record.ended or can_drive(record)):
             if key in self.context.feeds and not record.ended:
-                why = "a newer runjournal started it" if sandbox else "its sandbox is out of reach"
+                why = "a newer runjournal started it" if sandbox else self.reach.why_not(record)
                 self.context.report(
                     NoHost(f"run {record.id!r} has no host, and this one cannot drive it: {why}")
                 )
@@ -346,7 +324,7 @@ class Scheduler:
 
     async def _at_work(self, record: RunRecord) -> bool:
         # A two-way agent may be waiting for a host, which only its journal tells.
-        if record.status != "running" or record.spec.brief or not (sandbox := self.sandbox_for(record)):
+        if record.status != "running" or record.spec.brief or not (sandbox := self.reach.find(record)):
             return record.status == "queued"
         try:
             sighting = await look(await sandbox.connect(record.spec.place), paths_of(record))

@@ -155,7 +155,7 @@ async def _secrets(scheduler: "Scheduler", record: RunRecord) -> list[str] | Non
         return []
     if (driver := scheduler.drivers.get(record.key)) and driver.private:
         return list(driver.private.secrets.values())
-    sandbox, ticket = scheduler.sandbox_for(record), Checkpoint.of(record).ticket
+    sandbox, ticket = scheduler.reach.find(record), Checkpoint.of(record).ticket
     if sandbox and ticket is not None:
         with suppress(SandboxError):
             shell = await sandbox.connect(record.spec.place)

@@ -51,7 +51,7 @@ async def sweep(scheduler: Scheduler, age_s: float | None) -> Swept:
     async def clean(key: str) -> bool:
         if not (record := await scheduler.load(key)):
             return False
-        sandbox = None if only_mirror_left(record.cleanup_error) else scheduler.sandbox_for(record)
+        sandbox = None if only_mirror_left(record.cleanup_error) else scheduler.reach.find(record)
         if sandbox and await clean_up(context, sandbox, record):
             return True
         if context.mirror and await context.mirror.finish(record):

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Self
 
 import httpx
 from msgspec.structs import replace
@@ -12,7 +11,7 @@ from runjournal.durations import Duration
 from runjournal.errors import InvalidSetting, SandboxError, SandboxGone, SandboxUnreachable
 from runjournal.sandboxes.connections import shared
 from runjournal.sandboxes.hosted import Hosted
-from runjournal.sandboxes.rented import Refused, Rented, Terms, Throttled
+from runjournal.sandboxes.rented import BRIEF_S, Refused, Rented, Terms, Throttled
 
 # A container cannot pause, and its disk goes when it stops. So it waits this long for its thread's next run.
 IDLE_S = 600
@@ -35,11 +34,6 @@ class Cloudflare(Hosted):
     ) -> None:
         url = _checked(url or os.environ.get("RUNJOURNAL_CLOUDFLARE_URL", ""))
         super().__init__(api_key=token, lifetime=lifetime, root=root, account=url)
-
-    @classmethod
-    def of_account(cls, account: str) -> Self:
-        # The token goes only to a Worker that this process was told of.
-        return cls()
 
     def rent(self, name: str, terms: Terms) -> Rented:
         return _Rented(name, terms, self._key, self.account)
@@ -69,7 +63,7 @@ class _Rented(Rented):
             raise Refused(f"{self._url} is not runjournal's Worker")
 
     async def make(self) -> None:
-        await self._call("PUT", f"{self._own}?lifetime={self.brief_s}")
+        await self._call("PUT", f"{self._own}?lifetime={BRIEF_S}")
 
     async def wake(self) -> None:
         """It runs, or the next call hears that it has gone."""

@@ -12,15 +12,16 @@ from runjournal.errors import SandboxError, SandboxGone
 from runjournal.sandboxes.connections import shared
 from runjournal.sandboxes.hosted import Hosted
 from runjournal.sandboxes.labelled import LABEL, Labelled
-from runjournal.sandboxes.rented import Refused, Rented, Terms, Throttled
+from runjournal.sandboxes.rented import BRIEF_S, Refused, Rented, Terms, Throttled
 
 # Each follower holds a connection, and by default the 101st would wait.
 _CONNECTIONS = 8192
 
-# A process's log is bounded, so a long answer goes by a file.
+# A process's log is read in many small pages, so a long answer goes by a file, unless the disk is full.
 _SPILL = """{spent}answer=$({script})
-printf %s "$answer" | head -c 32769 | wc -c | grep -q 32769 || {{ printf %s "$answer"; exit; }}
-printf %s "$answer" >{path} && printf runjournal:spilled"""
+if [ ${{#answer}} -gt 32768 ] && printf %s "$answer" >{path}; then printf runjournal:spilled
+else rm -f {path}; printf %s "$answer"
+fi"""
 
 
 class Daytona(Hosted):
@@ -46,6 +47,7 @@ class _Client:
 
 class _Rented(Labelled):
     provider = "Daytona"
+    doubt_s = 6
     _sandbox: v2.AsyncSandbox
     _spent: tuple[str, ...] = ()
 
@@ -65,7 +67,7 @@ class _Rented(Labelled):
             persistent=True,
             # A project's default could stop it for being idle, which work inside it need not prevent.
             lifecycle_policy={
-                "timeout_seconds": self.brief_s,
+                "timeout_seconds": BRIEF_S,
                 "on_timeout": "delete",
                 "idle_expiry_seconds": v2.DISABLED,
             },
@@ -73,10 +75,13 @@ class _Rented(Labelled):
         )
 
     async def keep(self) -> None:
-        await self._sandbox.update_lifecycle_policy(timeout_seconds=self.brief_s, on_timeout="pause")
+        await self._sandbox.update_lifecycle_policy(on_timeout="pause")
 
     async def resume(self, found: str) -> None:
-        sandbox = await self._api.get(found)
+        try:
+            sandbox = await self._api.get(found)
+        except v2.NotFoundError:
+            raise SandboxGone("the sandbox no longer exists") from None
         if sandbox.state in ("error", "destroying", "destroyed"):
             raise SandboxGone(f"the sandbox is in the state {sandbox.state!r}")
         if sandbox.state not in ("started", "paused", "stopped"):
@@ -91,8 +96,7 @@ class _Rented(Labelled):
     async def execute(self, script: str, stdin: bytes) -> bytes:
         path, sandbox = f"{self.scratch}/{os.urandom(8).hex()}", self._sandbox
         spent, self._spent = "".join(f"rm -f {quote(each)}\n" for each in self._spent), ()
-        script = _SPILL.format(spent=spent, script=script, path=quote(path))
-        script = await self.fed(script, stdin)
+        script = _SPILL.format(spent=spent, script=await self.fed(script, stdin), path=quote(path))
         answer = (await sandbox.process.run(argv=["sh", "-c", script])).stdout
         if answer != "runjournal:spilled":
             return answer.encode()
@@ -116,7 +120,7 @@ class _Rented(Labelled):
 
     async def pause(self) -> None:
         # It wakes for as long as it was last given.
-        await self.keep()
+        await self._sandbox.update_lifecycle_policy(timeout_seconds=BRIEF_S)
         await self._sandbox.pause()
 
     async def discard(self, found: str) -> None:

@@ -8,10 +8,10 @@ import e2b
 from e2b import AsyncSandbox
 from e2b.connection_config import ApiParams
 
-from runjournal.errors import SandboxError
+from runjournal.errors import SandboxError, SandboxGone
 from runjournal.sandboxes.hosted import Hosted
 from runjournal.sandboxes.labelled import LABEL, Labelled
-from runjournal.sandboxes.rented import Refused, Rented, Terms, Throttled
+from runjournal.sandboxes.rented import BRIEF_S, Refused, Rented, Terms, Throttled
 
 # The least that E2B takes.
 _UNUSED_S = 3600
@@ -29,6 +29,7 @@ class E2B(Hosted):
 
 class _Rented(Labelled):
     provider = "E2B"
+    doubt_s = 1
     _sandbox: AsyncSandbox
     _unanswered: str | None = None
 
@@ -46,7 +47,7 @@ class _Rented(Labelled):
         try:
             await AsyncSandbox.create(
                 self.terms.template,
-                timeout=self.brief_s,
+                timeout=BRIEF_S,
                 metadata=self.labels,
                 # By default it would be killed, workspace and all.
                 lifecycle={"on_timeout": "pause", "auto_resume": False, "paused_retention": _UNUSED_S},
@@ -61,15 +62,22 @@ class _Rented(Labelled):
         await self._sandbox.set_paused_retention(None)
 
     async def resume(self, found: str) -> None:
-        self._sandbox = await AsyncSandbox.connect(found, timeout=self.brief_s, **self._options)
+        try:
+            self._sandbox = await AsyncSandbox.connect(found, timeout=BRIEF_S, **self._options)
+        except e2b.SandboxNotFoundException:
+            # It may be between running and paused.
+            await asyncio.sleep(self.doubt_s)
+            if found in await self.search():
+                raise
+            raise SandboxGone("the sandbox no longer exists") from None
 
     async def upload(self, path: str, data: bytes) -> None:
         await self._sandbox.files.write(path, data)
 
     async def execute(self, script: str, stdin: bytes) -> bytes:
-        return b"".join([chunk async for chunk in self.follow(await self.fed(script, stdin))])
+        return b"".join([chunk async for chunk in self._output(await self.fed(script, stdin))])
 
-    async def follow(self, script: str) -> AsyncGenerator[bytes, None]:
+    async def _output(self, script: str) -> AsyncGenerator[bytes, None]:
         chunks: asyncio.Queue[str] = asyncio.Queue(16)
         # Its `timeout` would be the process's deadline, and its `request_timeout` logs an error at a cancel.
         async with asyncio.timeout(_START_S):
@@ -98,6 +106,8 @@ class _Rented(Labelled):
         finally:
             ended.cancel()
             await asyncio.gather(ended, command.disconnect(), return_exceptions=True)
+
+    follow = _output
 
     async def extend(self) -> None:
         await self._sandbox.set_timeout(self.terms.lifetime_s)

@@ -20,15 +20,14 @@ from runjournal.sandboxes.protocol import Progress
 from runjournal.sandboxes.rented import Refused, Rented, Terms
 from runjournal.workspaces import Mount, Workspace
 
-_OF_A_KEY = "key-"
 _REMEMBERED = 4096
 
 
 class Hosted(ABC):
     """`lifetime` is how long a run goes on with no host. `root` is a folder there that its user can write.
 
-    Hosts reach one another's sandboxes if they have the same key, or give the same `account`, by default
-    $RUNJOURNAL_ACCOUNT. With another account's key, a sandbox that lives would be taken for gone.
+    Hosts reach one another's sandboxes if they have the same key, or give the same `account`.
+    With another account's key, a sandbox that lives would be taken for gone.
     """
 
     isolated = True
@@ -59,22 +58,24 @@ class Hosted(ABC):
             self._terms = msgspec.convert({**terms, "lifetime_s": lifetime_s}, Terms)
         except msgspec.ValidationError as error:
             raise InvalidSetting(f"a setting of {name} is wrong: {error}") from None
-        if template == "" or LABEL in self._terms.labels or not self._terms.root.startswith("/"):
-            raise InvalidSetting(f"a template has a name, root is absolute, and the label {LABEL!r} is taken")
+        if template == "":
+            raise InvalidSetting("a template's name is not empty; leave it out for the default")
+        if LABEL in self._terms.labels:
+            raise InvalidSetting(f"the label {LABEL!r} is how hosts find the sandbox; choose another")
+        if not self._terms.root.startswith("/"):
+            raise InvalidSetting(f"root is an absolute path, not {root!r:.80}")
         self._key = key
-        account = account or os.environ.get("RUNJOURNAL_ACCOUNT")
-        self.account = account or _OF_A_KEY + sha256(f"runjournal {key}".encode()).hexdigest()[:12]
+        # A key that is passed in may be any tenant's.
+        account = account or (os.environ.get("RUNJOURNAL_ACCOUNT") if api_key is None else None)
+        self.account = account or "key-" + sha256(f"runjournal {key}".encode()).hexdigest()[:12]
 
     @abstractmethod
     def rent(self, name: str, terms: Terms) -> Rented: ...
 
     @classmethod
-    def of_account(cls, account: str) -> Self:
-        return cls(account=None if account.startswith(_OF_A_KEY) else account)
-
-    @classmethod
     def at(cls, place: Place) -> Self:
-        found = cls.of_account(place.address["account"])
+        """Its account is this process's, and never the place's: the key here may be another's."""
+        found = cls()
         found._terms = _terms_of(place)
         return found
 
@@ -82,7 +83,12 @@ class Hosted(ABC):
         if isinstance(workspace, Mount):
             raise InvalidSetting(f"{type(self).__name__} cannot mount a folder; use Copy or Git")
         # A thread keeps its sandbox, with the terms that it was made on.
-        if previous and self.reaches(previous) and _terms_of(previous).template == self._terms.template:
+        if previous and previous.kind == self.kind:
+            if not self.reaches(previous):
+                raise InvalidSetting(
+                    f"this thread's sandbox is in the account {previous.address['account']},"
+                    f" not {self.account}; use that account, or start a new thread"
+                )
             return previous
         name, root = f"runjournal-{os.urandom(12).hex()}", self._terms.root
         rented = self.rent(name, self._terms)

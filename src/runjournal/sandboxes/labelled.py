@@ -1,8 +1,9 @@
 """A rented sandbox whose provider chooses its id, so that any host must find it by its label."""
 
 import asyncio
-import os
+import time
 from abc import abstractmethod
+from hashlib import sha256
 from shlex import quote
 
 from runjournal.errors import SandboxGone
@@ -13,6 +14,10 @@ _SEARCH_PAUSE_S = 0.25
 
 
 class Labelled(Rented):
+    # How long a search must go on finding nothing, for that to count.
+    doubt_s: float
+    _id: str | None = None
+
     @abstractmethod
     async def search(self) -> list[str]:
         """The ids of the sandboxes that have this one's label."""
@@ -26,7 +31,7 @@ class Labelled(Rented):
 
     @abstractmethod
     async def resume(self, found: str) -> None:
-        """Have that sandbox running, and direct the other methods at it."""
+        """Have that sandbox running, and direct the other methods at it. Or raise SandboxGone."""
 
     @abstractmethod
     async def discard(self, found: str) -> None: ...
@@ -51,21 +56,25 @@ class Labelled(Rented):
         await self.keep()
 
     async def wake(self) -> None:
-        if not (found := await self.search()):
-            await asyncio.sleep(4 * _SEARCH_PAUSE_S)
-            if not (found := await self.search()):
+        if self._id:
+            return await self.resume(self._id)
+        deadline = time.monotonic() + self.doubt_s
+        while not (found := await self.search()):
+            if time.monotonic() > deadline:
                 raise SandboxGone("the sandbox no longer exists")
+            await asyncio.sleep(self.doubt_s / 4)
         await self._choose(found)
 
     async def delete(self) -> None:
-        for found in await self.search():
+        for found in filter(None, {self._id, *await self.search()}):
             await self.discard(found)
 
     async def fed(self, script: str, stdin: bytes) -> str:
         """The script with its stdin in a file, which is how these providers take large input."""
         if not stdin:
             return script
-        await self.upload(path := f"{self.scratch}/{os.urandom(8).hex()}", stdin)
+        # A second try overwrites what the first has left.
+        await self.upload(path := f"{self.scratch}/{sha256(script.encode() + stdin).hexdigest()}", stdin)
         return f"exec <{quote(path)} && rm -f {quote(path)} || exit\n{script}"
 
     async def _choose(self, found: list[str]) -> None:
@@ -74,4 +83,5 @@ class Labelled(Rented):
         for each in sorted(found):
             await self.resume(each)
             if len(found) > 1 and b"runjournal:used" in await self.execute(used, b""):
-                return
+                break
+        self._id = each

@@ -29,6 +29,8 @@ _ANSWER_S = 120.0
 _PAUSES_S = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
 _LONGEST_PAUSE_S = 30.0
 _KILL_S = 2.0
+# A connection may die without closing, so a follower that is silent this long is replaced.
+SILENCE_S = 30.0
 
 # A login shell may print a banner first.
 _RUN = """printf 'runjournal<'
@@ -78,7 +80,6 @@ class Rented(ABC):
 
     def __init__(self, name: str, terms: Terms, key: str) -> None:
         self.name, self.terms, self.key = name, terms, key
-        self.brief_s = min(BRIEF_S, terms.lifetime_s)
         self.holds, self.scratch = f"{terms.root}/holds", f"{terms.root}/scratch"
         self._awake = self._held = False
         self._extend_at = 0.0
@@ -119,14 +120,17 @@ class Rented(ABC):
 
     async def acquire(self, run: str, *, fresh: bool) -> None:
         hold, workspace = quote(f"{self.holds}/{run}"), quote(f"{self.terms.root}/workspace")
+        scratch = quote(self.scratch)
         try:
             async with self._holding:
                 if fresh:
                     await self.retried(self.make)
-                made = await self.run(f"umask 077; mkdir -p {quote(self.scratch)} {hold} {workspace}")
+                # A host that died may have left an upload, with the nonce and the secrets in it.
+                made = await self.run(f"umask 077; rm -f {scratch}/*; mkdir -p {scratch} {hold} {workspace}")
                 if made.exit_code:
-                    raise StartFailed(f"{os.fsdecode(made.stderr).strip()}; give `root` a writable folder")
-                # Here a lifetime that the account does not allow is heard of.
+                    said = os.fsdecode(made.stderr).partition("\n")[0]
+                    raise StartFailed(f"{said}; give `root` a writable folder")
+                # Daytona refuses a lifetime here that the plan does not allow.
                 await self.retried(self._extend_if_due, awake=True)
         except Refused as error:
             raise StartFailed(str(error)) from None
@@ -135,35 +139,22 @@ class Rented(ABC):
         """A pause that lands after the next run's hold does no harm: that run's driver wakes it again."""
         holds, scratch = quote(self.holds), quote(self.scratch)
         script = f'rmdir {holds}/{quote(run)}; [ -n "$(ls {holds})" ] || rm -f {scratch}/*'
-        async with self._holding:
-            await self.run(script)
+
+        async def once() -> None:
+            await self._run(script, b"")
             if not self._held:
-                await self.retried(self.pause, awake=True)
+                await self.pause()
                 self._awake, self._extend_at = False, 0.0
+
+        async with self._holding:
+            await self.retried(once, awake=True)
 
     async def destroy(self) -> None:
         self._awake = False
         await self.retried(self.delete)
 
     async def run(self, script: str, stdin: bytes = b"") -> Output:
-        text = _RUN.format(script=quote(script), holds=quote(self.holds))
-
-        async def once() -> Output:
-            async with self._kept_up():
-                answer = await self.execute(text, stdin)
-            try:
-                stdout, stderr, holds = answer.partition(b"runjournal<")[2].split(b"|")
-                if not holds.endswith(b">"):
-                    raise ValueError
-            except ValueError:
-                raise SandboxUnreachable(f"a command's answer was cut off: {answer[-200:]!r}") from None
-            if not stderr:
-                raise Refused("the sandbox has no `base64`")
-            said, _, code = binascii.a2b_base64(stderr).rpartition(b" ")
-            self._held = holds != b">"
-            return Output(int(code), binascii.a2b_base64(stdout), said)
-
-        return await self.retried(once, awake=True)
+        return await self.retried(lambda: self._run(script, stdin), awake=True)
 
     async def stream(self, script: str) -> AsyncGenerator[bytes, None]:
         """Trouble ends it in silence. The read that follows finds out what is wrong."""
@@ -173,7 +164,9 @@ class Rented(ABC):
         try:
             await self.retried(self._extend_if_due, awake=True)
             async with self._kept_up(), aclosing(self.follow(text)) as chunks:
-                async for chunk in chunks:
+                while True:
+                    async with asyncio.timeout(SILENCE_S):
+                        chunk = await anext(chunks)
                     lines, _, unread = (unread + chunk).rpartition(b"\n")
                     if pid is None:
                         if not (begun := re.search(rb"%s (\d+)" % mark.encode(), lines)):
@@ -186,6 +179,8 @@ class Rented(ABC):
                     if ended:
                         pid = None
                         return
+        except (TimeoutError, StopAsyncIteration):
+            pass
         except Exception:
             self._awake = False
         finally:
@@ -210,6 +205,19 @@ class Rented(ABC):
             if isinstance(trouble, Refused | SandboxGone) or not (pause_s := next(pauses, None)):
                 raise trouble
             await asyncio.sleep(min(max(pause_s * random.uniform(0.75, 1.25), wait_s), _LONGEST_PAUSE_S))
+
+    async def _run(self, script: str, stdin: bytes) -> Output:
+        async with self._kept_up():
+            answer = await self.execute(_RUN.format(script=quote(script), holds=quote(self.holds)), stdin)
+        parts = answer.partition(b"runjournal<")[2].split(b"|")
+        if len(parts) != 3 or not parts[2].endswith(b">"):
+            raise SandboxUnreachable("a command's answer was cut off")
+        stdout, stderr, holds = parts
+        if not stderr:
+            raise Refused("the sandbox has no `base64`")
+        said, _, code = binascii.a2b_base64(stderr).rpartition(b" ")
+        self._held = holds != b">"
+        return Output(int(code), binascii.a2b_base64(stdout), said)
 
     def _ours(self, error: Exception) -> SandboxError:
         """It has no cause attached, since an SDK's error may hold the request, and so the key."""
@@ -236,7 +244,9 @@ class Rented(ABC):
 
         async def keep_up() -> None:
             while True:
-                await asyncio.sleep(max(self._extend_at - time.monotonic(), self.brief_s / 20))
+                await asyncio.sleep(
+                    max(self._extend_at - time.monotonic(), min(self.terms.lifetime_s / 20, 5))
+                )
                 with suppress(Exception):
                     await self._extend_if_due()
 

@@ -44,7 +44,8 @@ _rj_trace() {
       if (!(self in parent)) exit
       if (wrapper) ours[wrapper] = 1
       # In a container, whatever has been orphaned since the wrapper began is ours.
-      if (wrapper in born) for (p in killable) if ((p in parent) && parent[p] == 1 && born[p] >= born[wrapper]) ours[p] = 1
+      if (wrapper in born) for (p in killable) if ((p in parent) && parent[p] == 1 && born[p] >= born[wrapper])
+        if (!below(self, p)) ours[p] = 1
       do {
         grew = 0
         # A session is ours only if we lead it, or nobody does.
