@@ -15,7 +15,8 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.dev
+# ARGS="WORD…" picks parts by name, and ARGS="--scale 0.01" only checks that they work. Needs npm and `make tools`.
+bench: .venv/.dev benchmarks/.venv/.peers benchmarks/node_modules/.peers
 	$(BIN)/python -m benchmarks $(ARGS)
 
 # Real servers and PostgreSQL under 200 random kills and freezes. ARGS="--faults N --seed N".
@@ -48,3 +49,13 @@ vendor:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]'
 	touch $@ .venv/.product
+
+# The peers and the chart's library, kept apart from the product's dependencies.
+benchmarks/.venv/.peers: benchmarks/requirements.txt
+	$(PYTHON) -m venv benchmarks/.venv
+	benchmarks/.venv/bin/pip install --quiet --disable-pip-version-check --requirement $<
+	touch $@
+
+benchmarks/node_modules/.peers: benchmarks/package.json
+	cd benchmarks && npm install --ignore-scripts --no-package-lock --no-audit --no-fund
+	touch $@

@@ -2,12 +2,13 @@
 
 import asyncio
 import json
-import statistics
 import sys
 import time
 from contextlib import AsyncExitStack
 
-from benchmarks.workload import report, scratch
+from benchmarks.figures import report_delays
+from benchmarks.measuring import sized
+from benchmarks.scratch import on_postgres, scratch
 from runjournal import Host
 from runjournal.agents import Acp
 from runjournal.sandboxes import Local
@@ -42,9 +43,9 @@ asyncio.run(main())
 """
 
 
-async def measure(name: str, *, direct: bool = True, elsewhere: bool = False) -> None:
+async def _measure(name: str, *, direct: bool = True, elsewhere: bool = False) -> None:
     settings = {
-        "agent": Acp([sys.executable, "-c", AGENT, str(COUNT)]),
+        "agent": Acp([sys.executable, "-c", AGENT, str(sized(COUNT))]),
         "sandbox": Local(direct_reads=direct),
     }
     with scratch():
@@ -62,11 +63,17 @@ async def measure(name: str, *, direct: bool = True, elsewhere: bool = False) ->
                 began.append(time.time())
                 await run.approve()
             read = json.loads(await run.text())
-    ms = sorted(1000 * (end - start) for start, end in zip(began, read, strict=True))
-    report(f"an approval to the agent, {name}", f"p50 {statistics.median(ms):.1f} ms, p99 {ms[-2]:.1f} ms")
+    delays = [end - start for start, end in zip(began, read, strict=True)]
+    report_delays(f"an approval to the agent, {name}", delays)
 
 
-async def latency() -> None:
-    await measure("through its driver's host")
-    await measure("through another process", elsewhere=True)
-    await measure("delivered by the shell", direct=False)
+async def sqlite() -> None:
+    await _measure("through its driver's host")
+    await _measure("through another process", elsewhere=True)
+    await _measure("delivered by the shell", direct=False)
+
+
+async def postgres() -> None:
+    for pooled in (False, True):
+        with on_postgres(pooled=pooled):
+            await _measure("through another process", elsewhere=True)

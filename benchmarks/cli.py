@@ -2,50 +2,29 @@
 
 import asyncio
 import os
-import subprocess
 import sys
-import time
+from functools import partial
 from pathlib import Path
 
-from benchmarks.workload import RESULT, median, report, scratch, write_deltas
-from runjournal import Host
-from runjournal.agents import Command
+from benchmarks.figures import report_time
+from benchmarks.measuring import timed
+from benchmarks.scratch import scratch
 
-RUNJOURNAL = Path(sys.executable).with_name("runjournal")
+_RUNJOURNAL = Path(sys.executable).with_name("runjournal")
 
 
-async def _seconds(*args: str, repeats: int = 9) -> float:
+async def command(*args: object, into: str = os.devnull) -> None:
     # An installed package has its bytecode.
     env = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
-
-    async def once() -> float:
-        began = time.perf_counter()
-        subprocess.run(
-            [RUNJOURNAL, *args], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, env=env, check=True
+    with open(into, "wb") as stdout:
+        process = await asyncio.create_subprocess_exec(
+            _RUNJOURNAL, *map(str, args), stdout=stdout, stderr=asyncio.subprocess.PIPE, env=env
         )
-        return time.perf_counter() - began
-
-    return await median(once, repeats)
+    _, errors = await process.communicate()
+    assert process.returncode == 0, errors.decode()
 
 
 async def commands() -> None:
-    with scratch() as folder:
-        report("runjournal ls, no runs", f"{await _seconds('ls'):.3f} s")
-        began = time.perf_counter()
-        async with Host(agent=Command(["echo", "hi"]), max_running=8) as host:
-            await asyncio.gather(*[(await host.start()).ended() for _ in range(1000)])
-        report(
-            "1,000 short runs, 8 at a time, from Python",
-            f"{1000 / (time.perf_counter() - began):,.0f} runs/s",
-        )
-        report("runjournal ls, 1,000 runs", f"{await _seconds('ls'):.3f} s")
-        report("runjournal exec -- true", f"{await _seconds('exec', '--', 'true'):.3f} s")
-        write_deltas(folder / "output", 200_000)
-        (folder / "result").write_bytes(RESULT)
-        for flags in (["--json"], []):
-            took = await _seconds(
-                "exec", *flags, "--format", "claude", "--", "cat", "output", "result", repeats=3
-            )
-            report(
-                " ".join(["runjournal exec", *flags]) + ", 200,000 lines", f"{200_000 / took:,.0f} events/s"
-            )
+    with scratch():
+        report_time("runjournal ls, no runs", await timed(partial(command, "ls"), 9))
+        report_time("runjournal exec -- true", await timed(partial(command, "exec", "--", "true"), 9))

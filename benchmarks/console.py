@@ -1,15 +1,16 @@
 """The console in Chromium, with a long run and with many runs. Needs `make tools`."""
 
 import asyncio
-import json
 import statistics
 import time
 from collections.abc import Iterator
 from contextlib import aclosing
-from pathlib import Path
 
+from benchmarks.figures import report_time
 from benchmarks.http_client import TOKEN, serving
-from benchmarks.workload import REPEATS, RESULT, delta_line, report, scratch
+from benchmarks.measuring import REPEATS, sized
+from benchmarks.scratch import scratch
+from benchmarks.workload import delta_line, output, tool_calls, write_output
 from runjournal.records import Commit, Outcome
 from runjournal.stores import store_from_url
 from runjournal.testing.stores import FIRST, run
@@ -39,16 +40,10 @@ def _one_message(count: int) -> Iterator[bytes]:
 
 
 def _tool_calls(count: int) -> Iterator[bytes]:
-    """Each turn gives seven events."""
-    for n in range(count // 7 + 1):
-        call = {"type": "tool_use", "id": f"c{n}", "name": "Bash", "input": {"command": f"make test-{n}"}}
-        said = {"id": f"m{n}", "content": [{"type": "text", "text": f"Next is `test-{n}`."}, call]}
-        result = {"content": [{"type": "tool_result", "tool_use_id": f"c{n}", "content": "passed"}]}
-        for kind, message in (("assistant", said), ("user", result)):
-            yield json.dumps({"type": kind, "message": message}).encode() + b"\n"
+    return tool_calls(count // 7 + 1)
 
 
-def _opens_in(page: Page, url: str, selector: str) -> str:
+def _opens_in(page: Page, url: str, selector: str) -> float:
     """Each time with an empty cache. The last page stays open."""
     times = []
     for n in range(REPEATS):
@@ -56,26 +51,27 @@ def _opens_in(page: Page, url: str, selector: str) -> str:
         page("open", WIDE)
         page.do("goto", url)
         times.append(page.js(f"{_DRAWN}({selector!r})"))
-    return f"{statistics.median(times):.2f} s"
+    return statistics.median(times)
 
 
-def _frames(page: Page, selector: str, step: int) -> str:
+def _scroll(name: str, page: Page, selector: str, step: int) -> None:
     times = page.js(f"{_SCROLL}({selector!r}, {step})")
-    return f"median {statistics.median(times):.0f} ms, p95 {statistics.quantiles(times, n=20)[-1]:.0f} ms"
+    report_time(f"{name}, p50", statistics.median(times) / 1000)
+    report_time(f"{name}, p95", statistics.quantiles(times, n=20)[-1] / 1000)
 
 
 async def long_run(count: int = 100_000) -> None:
     for shape, lines in (("one message", _one_message), ("tool calls", _tool_calls)):
-        with scratch() as folder, serving("cat", folder / "output") as server, chromium() as page:
-            Path("output").write_bytes(b"".join([*lines(count), RESULT]))
+        with scratch(), serving("cat", output()) as server, chromium() as page:
+            write_output(lines(sized(count)))
             await server.call("/runs", {"prompt": "go", "id": "r"})
             await server.call("/runs/r/events")
             name, url = f"console, {count:,} events of {shape}", f"http://127.0.0.1:{server.port}"
-            report(f"{name}: open", _opens_in(page, f"{url}/#token={TOKEN}&run=r", ".ending"))
-            report(f"{name}: a frame of scrolling", _frames(page, ".view .scroller", -120))
+            report_time(f"{name}: open", _opens_in(page, f"{url}/#token={TOKEN}&run=r", ".ending"))
+            _scroll(f"{name}: a frame of scrolling", page, ".view .scroller", -120)
             page.tab("Events")
             page.has(".event")
-            report(f"{name}: the same, raw events", _frames(page, ".view .scroller", -120))
+            _scroll(f"{name}: a frame of raw events", page, ".view .scroller", -120)
 
 
 async def _store_ended_runs(count: int) -> None:
@@ -94,16 +90,16 @@ async def _store_ended_runs(count: int) -> None:
 
 async def many_runs(count: int = 10_000) -> None:
     with scratch():
-        await _store_ended_runs(count)
+        await _store_ended_runs(sized(count))
         with serving("true") as server, chromium() as page:
             name, url = f"console, {count:,} runs", f"http://127.0.0.1:{server.port}/#token={TOKEN}"
-            report(f"{name}: open", _opens_in(page, url, ".entry"))
+            report_time(f"{name}: open", _opens_in(page, url, ".entry"))
             page.js("""(async () => {
                 const { listing } = await import("./console/data/listing.js");
                 while (listing.next) await listing.loadOlder();
             })()""")
-            report(f"{name}, all loaded: a frame of scrolling", _frames(page, ".sidebar .scroller", 120))
+            _scroll(f"{name}, all loaded: a frame of scrolling", page, ".sidebar .scroller", 120)
             began = time.perf_counter()
-            page.fill("Search", f"run-{count // 2}")
-            page.shows(".entry .title", f"run-{count // 2}")
-            report(f"{name}, all loaded: search", f"{(time.perf_counter() - began) * 1000:.0f} ms")
+            page.fill("Search", f"run-{sized(count) // 2}")
+            page.shows(".entry .title", f"run-{sized(count) // 2}")
+            report_time(f"{name}, all loaded: search", time.perf_counter() - began)

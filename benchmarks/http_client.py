@@ -5,13 +5,16 @@ import json
 import re
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 
 import httptools
+from websockets.asyncio.client import connect
+
+from benchmarks.measuring import peak_mb
 
 TOKEN = "bench"
+TURN = {"messages": [{"role": "user", "content": "go"}]}
 
 
 class _Exchange(asyncio.Protocol):
@@ -34,8 +37,10 @@ class _Exchange(asyncio.Protocol):
 class Server:
     def __init__(self, process: "subprocess.Popen[bytes]") -> None:
         assert process.stdout
-        self.pid = process.pid
-        self.port = int(re.findall(rb":(\d+)", process.stdout.readline())[-1])
+        self._pid = process.pid
+        ports = re.findall(rb":(\d+)", process.stdout.readline())
+        assert ports, f"{process.args} did not start"
+        self.port = int(ports[-1])
 
     async def call(self, path: str, body: object = None, on_body: Callable[[bytes], object] = len) -> None:
         """A POST if there is a body. `on_body` gets the response as it comes."""
@@ -47,33 +52,38 @@ class Server:
         )
         transport.write(f"{head}Authorization: Bearer {TOKEN}\r\n\r\n".encode() + data)
         try:
-            assert await exchange.done == 200
+            status = await exchange.done
+            assert status in (200, 202), (path, status)
         finally:
             transport.close()
 
-    def peak(self) -> str:
-        status = Path(f"/proc/{self.pid}/status")
-        found = re.findall(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else []
-        return "".join(f", {int(kilobytes) / 1000:.0f} MB" for kilobytes in found)
+    async def turn(self, path: str, **fields: str) -> list[bytes]:
+        """The whole answer to a prompt, in the pieces that it came in."""
+        pieces: list[bytes] = []
+        if path.endswith("/ws"):
+            url = f"ws://127.0.0.1:{self.port}{path}"
+            async with connect(url, subprotocols=[f"bearer.{TOKEN}"], max_size=None, proxy=None) as socket:
+                await socket.send(json.dumps(TURN | fields))
+                while not pieces or b"RUN_FINISHED" not in pieces[-1]:
+                    pieces.append(await socket.recv(decode=False))
+        else:
+            await self.call(path, TURN | fields, pieces.append)
+        return pieces
+
+    def peak_mb(self) -> float:
+        return peak_mb(self._pid)
 
 
 @contextmanager
-def serving(*command: object) -> Iterator[Server]:
-    argv = [
-        sys.executable,
-        "-m",
-        "runjournal",
-        "serve",
-        "--port",
-        "0",
-        "--token",
-        TOKEN,
-        "--format",
-        "claude",
-    ]
-    argv += ["--", *map(str, command)]
-    with subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+def listening(*argv: object) -> Iterator[Server]:
+    """A program whose first line names its port."""
+    with subprocess.Popen(list(map(str, argv)), stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         try:
             yield Server(process)
         finally:
             process.terminate()
+
+
+def serving(*command: object, options: Sequence[str] = ()) -> AbstractContextManager[Server]:
+    serve = [sys.executable, "-m", "runjournal", "serve", "--port=0", f"--token={TOKEN}", "--format=claude"]
+    return listening(*serve, *options, "--", *command)

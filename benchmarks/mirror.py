@@ -1,17 +1,18 @@
 """From the journal to a closed stream on npm's file-backed Durable Streams server. Needs `make tools`."""
 
 import subprocess
-import time
 from pathlib import Path
 
-from benchmarks.workload import RESULT, median, peak_mb, report, scratch, write_deltas
-from runjournal import Host
-from runjournal.agents import Command
+from benchmarks import library
+from benchmarks.figures import report_rate
+from benchmarks.measuring import apart, sized
+from benchmarks.scratch import scratch
+from benchmarks.workload import LINES, deltas, write_output
 
 _SERVER = Path(__file__).absolute().parent.parent / "tests/tools/durable-streams.js"
 
 
-async def events(count: int = 200_000) -> None:
+async def events() -> None:
     pipe = subprocess.PIPE
     with (
         scratch() as folder,
@@ -20,14 +21,6 @@ async def events(count: int = 200_000) -> None:
         assert server.stdout
         url = server.stdout.readline().decode()
         assert url, "the server did not start; run `make tools`"
-        write_deltas(folder / "output", count)
-        (folder / "result").write_bytes(RESULT)
-
-        async def once() -> float:
-            async with Host(agent=Command(["cat", "output", "result"], format="claude"), mirror=url) as host:
-                began, run = time.perf_counter(), await host.start()
-                assert (await run.ended()).events > count and await run.mirrored()
-                return time.perf_counter() - began
-
-        rate = count / await median(once)
-    report(f"journal to a closed mirror, {count:,} lines", f"{rate:,.0f} events/s, {peak_mb():.0f} MB")
+        write_output(deltas(count := sized(LINES)))
+        cost = await apart(library.mirrored, count, url)
+    report_rate(f"a closed mirror, {LINES:,} lines", count, cost)

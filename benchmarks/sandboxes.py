@@ -2,55 +2,54 @@
 
 import asyncio
 import os
-import statistics
 import time
 from pathlib import Path
 
-from benchmarks.workload import RESULT, alone, delta_line, median, report
+from benchmarks.figures import report, report_delays, report_time
+from benchmarks.measuring import median, sized
+from benchmarks.pacing import Arrivals, delays, pipe_at, write_paced
+from benchmarks.scratch import scratch
+from benchmarks.workload import LINES, RESULT, delta_line
 from runjournal import Host
 from runjournal.agents import Command
 from runjournal.events import TextMessageContent
-from runjournal.sandboxes import Bubblewrap, Docker, Empty, Exec, Mount, Sandbox, Ssh
+from runjournal.sandboxes import Bubblewrap, Docker, Empty, Exec, Local, Mount, Sandbox, Ssh
 from tests.support.daemons import Dockerd, Sshd
 from tests.support.tools import need_program
 
 # BusyBox's own `sh` would pass over the others for its built-in ones.
 _GNU = ("sh", "tail", "head", "cat", "base64")
-_LINES, _PER_S = 150, 50
-_EVENTS = 200_000
+_LINE = delta_line("some words ").decode().strip()
 
 
-async def _latency(name: str, sandbox: Sandbox, folder: Path) -> None:
-    """The agent passes on lines from a pipe of this process's, each holding the time of its write."""
-    (shared := folder / os.urandom(4).hex()).mkdir()
-    os.mkfifo(shared / "pipe")
-    delays: list[float] = []
-    agent = Command(["sh", "-c", "echo 0; exec cat pipe"])
+async def _latency(name: str, sandbox: Sandbox) -> None:
+    """The agent passes on lines from a pipe of this process's, at 50 a second."""
+    (shared := Path(os.urandom(4).hex()).absolute()).mkdir()
+    got, lines = Arrivals(), sized(150)
+    agent = Command(["sh", "-c", 'exec <pipe; echo "$1"; cat', "sh", _LINE], format="claude")
 
-    async def write() -> None:
-        with await asyncio.to_thread(open, shared / "pipe", "wb", 0) as pipe:
-            await asyncio.sleep(0.5)
-            for _ in range(_LINES):
-                pipe.write(b"%f\n" % time.perf_counter())
-                # Uneven, or the writes would fall in step with the polls.
-                await asyncio.sleep((0.5 + os.urandom(1)[0] / 255) / _PER_S)
+    async def watch() -> None:
+        async for event in events:
+            if type(event) is TextMessageContent:
+                got.add(event.delta.encode() + b"\n")
 
     async with Host(agent=agent, sandbox=sandbox, workspace=Mount(shared), rm=True) as host:
-        async for event in (await host.start()).events():
-            if type(event) is TextMessageContent and (written := float(event.delta)):
-                delays.append(time.perf_counter() - written)
-            elif type(event) is TextMessageContent:
-                writing = asyncio.create_task(write())
-        assert len(delays) == _LINES, event
-        await writing
-    report(f"write to viewer, {name}, {_PER_S} lines/s", f"p50 {statistics.median(delays) * 1000:.1f} ms")
+        with pipe_at(shared / "pipe") as pipe:
+            events = (await host.start()).events()
+            while type(await anext(events)) is not TextMessageContent:
+                pass
+            watching = asyncio.create_task(watch())
+            await write_paced([pipe], 50, lines)
+            os.write(pipe, RESULT)
+        await watching
+    report_delays(f"{name}, write to viewer", delays([got], lines))
 
 
 async def _rate(name: str, sandbox: Sandbox) -> None:
     """From the first event on, so the sandbox's start is left out."""
-    script = f'echo "$1"; sleep 0.5; yes "$1" | head -n {_EVENTS}; echo "$2"'
-    lines = [line.decode().strip() for line in (delta_line("some words "), RESULT)]
-    agent = Command(["sh", "-c", script, "sh", *lines], format="claude")
+    count = sized(LINES)
+    script = f'echo "$1"; sleep 0.5; yes "$1" | head -n {count}; echo "$2"'
+    agent = Command(["sh", "-c", script, "sh", _LINE, RESULT.decode().strip()], format="claude")
 
     async def once() -> float:
         async with Host(agent=agent, sandbox=sandbox, workspace=Empty(), rm=True) as host:
@@ -58,13 +57,13 @@ async def _rate(name: str, sandbox: Sandbox) -> None:
             async for event in (await host.start()).events():
                 if type(event) is TextMessageContent and (seen := seen + 1) == 1:
                     began = time.perf_counter() + 0.5
-            assert (seen, event.type) == (_EVENTS + 1, "RUN_FINISHED")
+            assert (seen, event.type) == (count + 1, "RUN_FINISHED")
             return time.perf_counter() - began
 
-    report(f"journal to run.events(), {name}", f"{_EVENTS / await median(once):,.0f} events/s")
+    report(f"{name}, {LINES:,} lines", count / await median(once), "events/s")
 
 
-async def _first_event(name: str, sandbox: Sandbox, repeats: int) -> None:
+async def _first_event(name: str, sandbox: Sandbox) -> None:
     async def once() -> float:
         began = time.perf_counter()
         async for event in (await host.start()).events():
@@ -75,32 +74,40 @@ async def _first_event(name: str, sandbox: Sandbox, repeats: int) -> None:
         return took
 
     async with Host(agent=Command(["echo", "hello"]), sandbox=sandbox, workspace=Empty(), rm=True) as host:
-        report(f"start to the agent's first event, {name}", f"{await median(once, repeats) * 1000:.0f} ms")
+        report_time(f"{name}, start to the first event", await median(once, 9))
+
+
+async def _measure(name: str, sandbox: Sandbox) -> None:
+    await _latency(name, sandbox)
+    await _first_event(name, sandbox)
+    await _rate(name, sandbox)
+
+
+async def local() -> None:
+    with scratch():
+        await _measure("local", Local())
 
 
 async def bubblewrap() -> None:
-    with alone("bubblewrap"):
-        need_program("bwrap")
-        await _first_event("bubblewrap", Bubblewrap(), 21)
+    need_program("bwrap")
+    with scratch():
+        await _measure("bubblewrap", Bubblewrap())
 
 
-async def polled() -> None:
-    with alone("polled") as folder:
-        await _latency("polled behind a prefix", Exec(["env"], root=f"{folder}/root"), folder)
+async def exec_prefix() -> None:
+    """It is polled."""
+    with scratch() as folder:
+        await _measure("Exec", Exec(["env"], root=f"{folder}/root"))
 
 
 async def ssh() -> None:
-    with alone("SSH") as folder, Sshd() as server:
+    with scratch(), Sshd() as server:
         server.configure()
-        await _latency("SSH on loopback", Ssh("box"), folder)
-        await _rate("SSH on loopback", Ssh("box"))
+        await _measure("SSH on loopback", Ssh("box"))
 
 
 async def docker() -> None:
-    with alone("Docker") as folder, Dockerd() as daemon:
-        gnu = Docker(daemon.image("gnu", _GNU), url=daemon.url)
-        busybox = Docker(daemon.image("busybox"), url=daemon.url)
-        await _latency("Docker with GNU tools", gnu, folder)
-        await _latency("Docker with BusyBox", busybox, folder)
-        await _first_event("a new container", busybox, 5)
-        await _rate("Docker with GNU tools", gnu)
+    """Each run has a new container."""
+    with scratch(), Dockerd() as daemon:
+        await _measure("Docker with GNU tools", Docker(daemon.image("gnu", _GNU), url=daemon.url))
+        await _latency("Docker with BusyBox", Docker(daemon.image("busybox"), url=daemon.url))

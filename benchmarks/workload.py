@@ -1,76 +1,67 @@
-"""Journals to read, and how a figure is taken."""
+"""What the stand-in agents print. Each piece holds its number, as in "#12 ", for a reader to check."""
 
 import json
-import os
-import resource
-import statistics
-import sys
-import tempfile
+import re
 import uuid
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-REPEATS = 3
-RESULT = b'{"type":"result","subtype":"success","is_error":false}\n'
-# A benchmark of another store replaces these two.
-PREFIX = ""
-new_store: Callable[[], str] = str
+LINES = 200_000
+FEW = 20
+NUMBER = re.compile(rb"#(\d+) ")
+SESSION = str(uuid.UUID(int=1))
+
+
+def json_line(message: object) -> bytes:
+    return json.dumps(message, ensure_ascii=False, separators=(",", ":")).encode() + b"\n"
+
+
+RESULT = json_line(
+    {"type": "result", "subtype": "success", "is_error": False, "session_id": SESSION}
+    | {"duration_ms": 1, "duration_api_ms": 1, "num_turns": 1}
+)
 
 
 def delta_line(text: str) -> bytes:
     """A text delta as Claude Code prints it: about 276 bytes for a short text."""
     event = {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": text}}
-    line = {"type": "stream_event", "event": event, "session_id": str(uuid.UUID(int=1))}
-    line |= {"parent_tool_use_id": None, "uuid": str(uuid.UUID(int=2)), "api_message_id": "msg_001"}
-    return json.dumps(line, ensure_ascii=False, separators=(",", ":")).encode() + b"\n"
+    line = {"type": "stream_event", "event": event, "session_id": SESSION, "parent_tool_use_id": None}
+    return json_line(line | {"uuid": str(uuid.UUID(int=2)), "api_message_id": "msg_001"})
 
 
-def write_deltas(path: Path, count: int, text: str = "words #") -> Path:
-    """Each delta is `text` with its number in place of the #."""
-    before, after = delta_line(text).split(b"#")
-    with path.open("wb") as file:
-        file.writelines(b"%s%d %s" % (before, n, after) for n in range(count))
-    return path
+def numbered(line: bytes, count: int) -> Iterator[bytes]:
+    """Copies of the line, each with its number after the #."""
+    before, after = line.split(b"#")
+    return (b"%s#%d %s" % (before, n, after) for n in range(count))
 
 
-@contextmanager
-def scratch() -> Iterator[Path]:
-    """A state folder and workspace of its own, on the disk that holds the temporary folder."""
-    back = os.getcwd()
-    with tempfile.TemporaryDirectory(prefix="runjournal-bench-") as folder:
-        os.environ.update(RUNJOURNAL_HOME=f"{folder}/state", RUNJOURNAL_STORE=new_store())
-        os.chdir(folder)
-        try:
-            yield Path(folder)
-        finally:
-            os.chdir(back)
-    # Or the next measure's commits would wait for this one's writes.
-    os.sync()
+def deltas(count: int, text: str = "word #") -> Iterator[bytes]:
+    return numbered(delta_line(text), count)
 
 
-@contextmanager
-def alone(name: str) -> Iterator[Path]:
-    """With a home of its own, so that none of the user's SSH files is read or written."""
-    # Not at the top, where it would count in every measure of memory.
-    import pytest
-
-    try:
-        with scratch() as folder:
-            os.environ["HOME"] = str(folder)
-            os.environ.pop("SSH_AUTH_SOCK", None)
-            yield folder
-    except pytest.skip.Exception as why:
-        report(name, f"skipped: {why}")
+def tool_calls(count: int, size: int = 0) -> Iterator[bytes]:
+    """Each gives seven events, and a result with `size` bytes of a test log."""
+    row = 'tests/test_app.py::test_case["name"] PASSED\t[ 42%]\n'
+    log = (row * (size // len(row) + 1))[:size]
+    for n in range(count):
+        call = {"type": "tool_use", "id": f"c{n}", "name": "Bash", "input": {"command": f"make test-{n}"}}
+        said = {"id": f"m{n}", "content": [{"type": "text", "text": f"Next is `test-{n}`."}, call]}
+        result = {"type": "tool_result", "tool_use_id": f"c{n}", "content": f"#{n} {log}"}
+        yield json_line({"type": "assistant", "message": said})
+        yield json_line({"type": "user", "message": {"content": [result]}})
 
 
-async def median(measure: Callable[[], Awaitable[float]], repeats: int = REPEATS) -> float:
-    return statistics.median([await measure() for _ in range(repeats)])
+def output() -> Path:
+    return Path("output").absolute()
 
 
-def peak_mb() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)
+def write_output(lines: Iterable[bytes], last: bytes = RESULT) -> Path:
+    with output().open("wb") as file:
+        file.writelines(lines)
+        file.write(last)
+    return output()
 
 
-def report(name: str, figure: str) -> None:
-    print(f"{PREFIX + name:<70} {figure}", flush=True)
+def check(received: bytes, count: int) -> None:
+    """Every piece arrived once, in order."""
+    assert list(map(int, NUMBER.findall(received))) == list(range(count)), received[-500:]
