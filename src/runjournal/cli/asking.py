@@ -21,6 +21,11 @@ from runjournal.talk import Approval, Question
 _LOOK_S = 0.2
 
 
+def how_to_answer(approval: Approval, run: Run, store: str | None) -> str:
+    answers = ["--answer", "TEXT"] * len(approval.questions)
+    return f"  answer with: {command_line('approve', run, store, *answers, then=[approval.id])} (or deny)"
+
+
 def describe(approval: Approval) -> list[str]:
     """All of it, since what a person does not see they cannot approve."""
     lines = []
@@ -79,16 +84,12 @@ class Asker:
                     await self._ask_until_settled(approvals[0])
                     continue
                 for approval in (approval for approval in approvals if approval.id not in told):
-                    await self._say(*describe(approval), self._how_to_answer(approval))
+                    how = how_to_answer(approval, self._run, self._session.store)
+                    await self._say(*describe(approval), how)
                 told = {approval.id for approval in approvals}
                 await asyncio.sleep(_LOOK_S)
         finally:
             self._close()
-
-    def _how_to_answer(self, approval: Approval) -> str:
-        answers = ["--answer", "TEXT"] * len(approval.questions)
-        approve = command_line("approve", self._run, self._session.store, *answers, then=[approval.id])
-        return f"  answer with: {approve} (or deny)"
 
     async def _ask_until_settled(self, approval: Approval) -> None:
         """Someone else may answer first."""

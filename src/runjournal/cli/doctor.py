@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from contextlib import aclosing
 from importlib.metadata import version
+from importlib.util import find_spec
 
 from runjournal.cli.common import StoreUrl
 from runjournal.cli.options import AGENTS
@@ -32,6 +33,18 @@ _UTILITIES = (
     "xargs",
 )
 
+# Each extra, and the module that it installs.
+EXTRAS = {
+    "postgres": "asyncpg",
+    "mirror": "httpx",
+    "docker": "aiodocker",
+    "ssh": "asyncssh",
+    "e2b": "e2b",
+    "daytona": "daytona",
+    "cloudflare": "httpx",
+    "otel": "opentelemetry",
+}
+
 
 async def doctor(*, store: StoreUrl = None) -> int:
     """Check the installation, and say which login an agent would use. Exits 1 if no run could work."""
@@ -46,6 +59,8 @@ async def doctor(*, store: StoreUrl = None) -> int:
         **store_state,
         "shell": f"missing: {', '.join(lacking)}" if lacking else "sh and its utilities are there",
         "git": git,
+        "bwrap": _output("bwrap", "--version") or "not installed; the bubblewrap sandbox needs it",
+        "extras": ", ".join(extra for extra, module in EXTRAS.items() if find_spec(module)) or "none",
     }
     for name, agent in AGENTS.items():
         if not (program := shutil.which(name)):

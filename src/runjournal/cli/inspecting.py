@@ -44,8 +44,11 @@ async def ls(
             if len(page) < size:
                 break
             listed, last = listed + size, page[-1]
+        elsewhere = not (json or rows or thread or all_owners) and any((await host.stats()).runs.values())
     if not json:
         say(_table(rows) if rows else "No runs.")
+    if elsewhere:
+        complain("other owners have runs; --all-owners lists them")
     if limit is None and len(rows) == _TABLE_ROWS:
         complain(f"these are the newest {_TABLE_ROWS}; --limit 0 lists all")
 
@@ -105,10 +108,10 @@ async def show(
     if info.text and not transcript:
         lines = info.text.rstrip("\n").rsplit("\n", _TEXT_LINES)
         say("\n" + "\n".join(lines if len(lines) <= _TEXT_LINES else ["…", *lines[1:]]))
-    if info.approvals:
-        from runjournal.cli.asking import describe
+    for approval in info.approvals:
+        from runjournal.cli.asking import describe, how_to_answer
 
-        say(literal("\n".join(line for approval in info.approvals for line in ("", *describe(approval)))))
+        say(literal("\n".join(["", *describe(approval), how_to_answer(approval, run, store)])))
 
 
 async def diff(run_id: RunId, /, *, owner: Owner = "", store: StoreUrl = None) -> None:
