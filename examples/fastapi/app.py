@@ -10,7 +10,7 @@ from fastapi import FastAPI, HTTPException
 
 from runjournal import Host
 from runjournal.agents import ClaudeCode
-from runjournal.sandboxes import Git
+from runjournal.sandboxes import Bubblewrap, Git
 from runjournal.server import create_app
 
 TENANTS = json.loads(Path(os.environ.get("TENANTS_FILE", "tenants.json")).read_text())
@@ -34,7 +34,8 @@ def configure(owner, request):
     return {"agent": ClaudeCode(api_key=tenant["api_key"]), "workspace": Git(tenant["repository"])}
 
 
-host = Host()
+# Without a jail, every agent could read the other tenants' clones and keys.
+host = Host(sandbox=Bubblewrap())
 
 
 @asynccontextmanager

@@ -17,7 +17,7 @@ from websockets.sync.client import connect
 
 from tests.support.agui import assert_valid, text_of
 from tests.support.cli import chunks
-from tests.support.processes import Gate, until
+from tests.support.processes import until
 from tests.support.server import read_sse, run_input, sse_events
 from tests.support.tools import need_program
 
@@ -41,6 +41,20 @@ for given in map(json.loads, sys.stdin):
         send(type="stream_event", event={"type": "content_block_delta", "index": 0, "delta": delta})
     send(type="result", subtype="success", is_error=False)
 """
+
+
+class Gate:
+    """A point at which a script waits for the test. A jailed agent can write only to its own folders."""
+
+    def __init__(self, name="gate"):
+        self._name = name
+        self.sh = f": >{name}.reached; until [ -e {name} ]; do sleep 0.02; done"
+
+    def reached(self):
+        return next(Path(os.environ["RUNJOURNAL_HOME"]).glob(f"workspaces/*/{self._name}.reached"), None)
+
+    def open(self):
+        until(self.reached).with_name(self._name).touch()
 
 
 def key_of(tenant):
@@ -76,6 +90,7 @@ class App(ExitStack):
 
 @pytest.fixture
 def app(cli, tmp_path, monkeypatch):
+    need_program("bwrap")
     claude = tmp_path / "bin" / "claude"
     claude.parent.mkdir()
     claude.write_text(f"#!{sys.executable}{CLAUDE}")
@@ -109,8 +124,7 @@ def ask(client, script, run_id="r", thread_id="t"):
 
 
 def test_each_tenant_has_its_own_repository_and_key(app, home):
-    digest = "import hashlib, os; print(hashlib.sha256(os.environb[b'ANTHROPIC_API_KEY']).hexdigest())"
-    script = f'cat NAME; echo "$ANTHROPIC_API_KEY"; python -c "{digest}"'
+    script = 'cat NAME; echo "$ANTHROPIC_API_KEY"; printf %s "$ANTHROPIC_API_KEY" | sha256sum | cut -c-64'
     # The ids are the same, and the runs are not.
     for tenant, client in zip(TENANTS, (app.a, app.b), strict=True):
         assert ask(client, script) == f"{tenant}\n***\n{sha256(key_of(tenant).encode()).hexdigest()}\n"
@@ -121,6 +135,13 @@ def test_each_tenant_has_its_own_repository_and_key(app, home):
     written = b"".join(path.read_bytes() for path in [app.log, *home.rglob("*")] if path.is_file())
     assert b"cat NAME" in written
     assert b"key-of-" not in written
+
+
+def test_an_agent_sees_no_file_of_the_app_or_of_another_tenant(app, home, tmp_path):
+    ask(app.b, "true")
+    (clone,) = home.glob("workspaces/*/NAME")
+    private = [clone, tmp_path / "tenant-b", home / "runs.db", Path("tenants.json").absolute()]
+    assert ask(app.a, f"ls -d NAME {' '.join(map(str, private))} 2>/dev/null") == "NAME\n"
 
 
 def test_each_thread_keeps_a_clone_of_its_own(app, tmp_path):
