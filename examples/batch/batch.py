@@ -16,7 +16,7 @@ from runjournal.sandboxes import Bubblewrap, Copy, Docker
 async def do(host: Host, task: str, patches: Path) -> bool:
     # The same task for the same folder of patches is the same run, so a second start joins the first.
     run_id = "batch-" + sha256(f"{patches}\n{task}".encode()).hexdigest()[:12]
-    result = await (await host.start(task, run_id=run_id)).wait()
+    result = await (await host.start(task, run_id=run_id, title=task)).wait()
     if result.status != "completed":
         outcome = f"{result.status}: {result.error.message}" if result.error else result.status
     elif result.diff is None:
@@ -33,7 +33,8 @@ async def do(host: Host, task: str, patches: Path) -> bool:
 
 
 async def main(options: argparse.Namespace) -> int:
-    tasks = dict.fromkeys(filter(None, map(str.strip, options.tasks.read_text("utf-8").splitlines())))
+    lines = options.tasks.read_text("utf-8-sig").split("\n")
+    tasks = dict.fromkeys(filter(None, map(str.strip, lines)))
     patches = options.patches.resolve()
     patches.mkdir(parents=True, exist_ok=True)
     # In case it is inside the repository: later copies are not to hold earlier patches.
@@ -60,7 +61,7 @@ if __name__ == "__main__":
     parser.add_argument("--command", help="run this, with the task on its stdin, in place of Claude Code")
     try:
         sys.exit(asyncio.run(main(parser.parse_args())))
-    except (RunJournalError, OSError) as error:
+    except (RunJournalError, OSError, UnicodeDecodeError) as error:
         sys.exit(f"batch: {error}")
     except KeyboardInterrupt:
         sys.exit("batch: the running tasks work on; give the same command again for the rest")

@@ -18,7 +18,9 @@ def test_fifty_tasks_run_once_each_on_their_own_copies_across_a_kill(cli, home):
     # An isolated task sees only its own copy, so that is where its gate is.
     wait = "cat /proc/sys/kernel/random/uuid >held; until [ -e open ]; do sleep 0.05; done; mv held token-{}"
     lines = [f"ls >seen-{n}; {wait.format(n) + '; rm open' if 10 <= n < 14 else ''}" for n in range(48)]
-    tasks.write_text("\n".join([*lines, "", lines[0], "true", "echo broken >&2; exit 3"]))
+    # As Notepad saves it.
+    lines += ["", lines[0], "true", "echo broken >&2; exit 3"]
+    tasks.write_text("\r\n".join(lines), "utf-8-sig")
 
     def start():
         return cli.spawn(tasks, ".", "patches", "--command", "sh", program=[sys.executable, BATCH])
@@ -41,6 +43,8 @@ def test_fifty_tasks_run_once_each_on_their_own_copies_across_a_kill(cli, home):
     outcomes = dict(line.split("\t")[1:] for line in stdout.decode().splitlines())
     assert (len(outcomes), outcomes["true"]) == (50, "no change")
     assert "broken" in outcomes["echo broken >&2; exit 3"]
+
+    assert b"  echo broken >&2; exit 3\n" in cli("ls").stdout
 
     subprocess.run([git, "apply", *Path("patches").glob("*.patch")], check=True)
     assert [Path(f"seen-{n}").read_text() for n in range(48)] == [f"base\nseen-{n}\n" for n in range(48)]
