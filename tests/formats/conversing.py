@@ -26,7 +26,7 @@ class Player:
         self._events = [RunStarted("t", "r")]
         # Every step so far, in the form of a recording.
         self.steps, self.states = [], []
-        self._load(b"{}")
+        self.load(b"{}")
 
     def play(self, steps):
         for step in steps:
@@ -61,9 +61,9 @@ class Player:
         self.conversation.lines.clear()
         self.states.append(self.conversation.save())
         if self._reload:
-            self._load(self.states[-1])
+            self.load(self.states[-1])
 
-    def _load(self, saved):
+    def load(self, saved):
         self.conversation = translator_for(self._format)("r", self._secrets, saved, self._brief)
 
 

@@ -106,6 +106,16 @@ class Postgres(ExitStack):
         command = [_program("psql"), "-XAtq", "-v", "ON_ERROR_STOP=1", "-c", statement, url]
         return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, env={}).stdout.strip()
 
+    def dump(self, url, file):
+        subprocess.run([_program("pg_dump"), "--no-owner", "--file", file, url], check=True, env={})
+        return file
+
+    def restore(self, file):
+        """Into a new database, whose URL it returns."""
+        command = [_program("psql"), "-Xq", "-v", "ON_ERROR_STOP=1", "-f", file, url := self.new_database()]
+        subprocess.run(command, stdout=subprocess.DEVNULL, check=True, env={})
+        return url
+
     def _url(self, port, name):
         return f"postgresql://app:{PASSWORD}@127.0.0.1:{port}/{name}"
 

@@ -21,7 +21,7 @@ _PATIENCE_S = 60
 ALL_BYTES = bytes(range(256))
 
 # An ACP agent that needs nothing but `sh`. It asks once, and says back the answer.
-_ASKS = r"""say() { printf '%s\n' "$1"; }
+ASKS = r"""say() { printf '%s\n' "$1"; }
 read -r _; say '{"id":1,"result":{}}'; read -r _; say '{"id":2,"result":{"sessionId":"s"}}'; read -r _
 say '{"id":9,"method":"session/request_permission","params":{"toolCall":{"toolCallId":"c"},"options":[]}}'
 read -r _; say '{"id":3,"result":{"stopReason":"end_turn"}}'; cat"""
@@ -200,7 +200,7 @@ class SandboxContract:
     @staticmethod
     async def test_an_answer_reaches_a_two_way_agent(sandbox: Sandbox, folder: Path) -> None:
         async with hosted(sandbox, folder) as host:
-            run = await host.start("go", agent=Acp(["sh", "-c", _ASKS], permissions="ask"))
+            run = await host.start("go", agent=Acp(["sh", "-c", ASKS], permissions="ask"))
             await run.approve(*await run.waiting())
             assert (await run.ended()).status == "completed"
 
