@@ -6,6 +6,9 @@ from contextlib import suppress
 from typing import Any, ClassVar
 
 _POLL_S = 0.02
+# Each event costs time, so a file that gives this many between two waits is polled quickly for a while.
+_FLOOD_EVENTS = 8
+_FLOOD_POLLS, _FLOOD_POLL_S = 20, 0.001
 
 
 class _Notifier:
@@ -17,8 +20,7 @@ class _Notifier:
         from asyncinotify import Inotify, Mask
 
         self._inotify = Inotify(sync_timeout=0)
-        # One event for each wait, however fast the file is written.
-        self._mask = Mask.MODIFY | Mask.ONESHOT
+        self._mask = Mask.MODIFY
         self._watchers: dict[Any, set[FileWatch]] = {}
 
     @classmethod
@@ -47,7 +49,7 @@ class _Notifier:
 
     def _dispatch(self) -> None:
         while event := self._inotify.sync_get():
-            for watcher in self._watchers.pop(event.watch, ()):
+            for watcher in tuple(self._watchers.get(event.watch, ())):
                 watcher.written()
 
 
@@ -57,25 +59,33 @@ class FileWatch:
     def __init__(self, path: str) -> None:
         self._path = path
         self._waiter: asyncio.Future[None] | None = None
-        self._written = False
+        self._events = self._polls_left = 0
         self._watch: Any = None
         self._arm()
 
     async def wait(self, timeout_s: float) -> None:
         """Return once the file has been written since the last wait, or at the latest after the timeout."""
-        if not self._written:
+        if not self._events:
+            if self._watch is None:
+                timeout_s = min(timeout_s, _FLOOD_POLL_S if self._polls_left else _POLL_S)
             loop = asyncio.get_running_loop()
             self._waiter = loop.create_future()
-            timer = loop.call_later(min(timeout_s, _POLL_S) if self._watch is None else timeout_s, self._wake)
+            timer = loop.call_later(timeout_s, self._wake)
             try:
                 await self._waiter
             finally:
                 timer.cancel()
-        if self._written:
-            self._arm()
+        self._events = 0
+        if self._polls_left:
+            self._polls_left -= 1
+            if not self._polls_left:
+                self._arm()
 
     def written(self) -> None:
-        self._written, self._watch = True, None
+        self._events += 1
+        if self._events >= _FLOOD_EVENTS:
+            self.close()
+            self._polls_left = _FLOOD_POLLS
         self._wake()
 
     def close(self) -> None:
@@ -84,7 +94,6 @@ class FileWatch:
             self._watch = None
 
     def _arm(self) -> None:
-        self._written = False
         if sys.platform == "linux":
             # With no instance or watch to spare, polling still works.
             with suppress(OSError):

@@ -45,3 +45,17 @@ def test_watches_share_one_instance_and_give_everything_back():
 
     for _ in range(3):
         assert asyncio.run(watch_many()) == ([200], [0])
+
+
+async def test_a_flood_is_polled_and_then_watched_again():
+    Path("file").touch()
+    with closing(FileWatch("file")) as watch:
+        for _ in range(50):
+            Path("file").write_text("a")
+            await asyncio.sleep(0.001)
+        assert watch._watch is None
+        while watch._watch is None:
+            await watch.wait(NEVER_S)
+        waiting = asyncio.create_task(watch.wait(NEVER_S))
+        Path("file").write_text("b")
+        await waiting

@@ -192,14 +192,11 @@ async def _follow_directly(path: str, offset: int) -> AsyncGenerator[bytes, None
     try:
         with open(path, "rb", buffering=0) as file, closing(FileWatch(path)) as watch:
             while True:
-                if not (data := os.pread(file.fileno(), _DIRECT_BYTES, offset)):
-                    await watch.wait(QUIET_S)
-                    data = os.pread(file.fileno(), _DIRECT_BYTES, offset)
-                elif len(data) == _DIRECT_BYTES:
-                    # A backlog must not keep the loop from other work.
-                    await asyncio.sleep(0)
+                data = os.pread(file.fileno(), _DIRECT_BYTES, offset)
                 offset += len(data)
                 yield data
+                # A backlog must not keep the loop from other work.
+                await (asyncio.sleep(0) if len(data) == _DIRECT_BYTES else watch.wait(QUIET_S))
     except FileNotFoundError:
         raise missing(path) from None
     except OSError as error:
