@@ -42,6 +42,7 @@ MIGRATIONS: list[list[str]] = [
             UNIQUE (owner, thread_id, turn)
         )""",
         "CREATE INDEX runs_due ON runs (host, due_at) WHERE due_at IS NOT NULL",
+        "CREATE INDEX runs_done ON runs (status, due_at) WHERE due_at IS NULL",
         "CREATE INDEX runs_owed ON runs (n) WHERE due_at > 0",
         "CREATE INDEX runs_to_watch ON runs (due_at) WHERE unwatched_s IS NOT NULL",
         "CREATE INDEX runs_by_owner ON runs (owner, n)",

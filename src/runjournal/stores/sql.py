@@ -49,12 +49,13 @@ _UNWATCHED = "watched_at + unwatched_s < NOW AND due_at = 0 AND status NOT IN ('
 
 _ADD_BATCH = "INSERT INTO batches SELECT n, :end_seq, :count, :by_host, :crc, :data FROM hit"
 _ADD_CLAIM = "INSERT INTO claims SELECT n, epoch, :host, NOW, events FROM hit"
-# The batches after :seq that come to about :bytes.
-_PAGE = f"""run = {_RUN} AND end_seq > :seq AND end_seq <= (
-    SELECT max(end_seq) FROM (
-        SELECT end_seq, sum(length(data)) OVER (ORDER BY end_seq) - length(data) AS earlier FROM batches
-        WHERE run = {_RUN} AND end_seq > :seq ORDER BY end_seq LIMIT 512
-    ) AS sizes WHERE earlier < :bytes)"""
+# The batches after :seq that come to about :bytes. It walks the index, and so looks at no others.
+_PAGE = f"""run = {_RUN} AND end_seq > :seq AND end_seq <= (WITH RECURSIVE walk(seq, size) AS (
+    SELECT CAST(:seq AS BIGINT), CAST(0 AS BIGINT)
+    UNION ALL
+    SELECT end_seq, size + length(data) FROM walk JOIN batches ON run = {_RUN}
+    AND end_seq = (SELECT min(end_seq) FROM batches WHERE run = {_RUN} AND end_seq > seq) WHERE size < :bytes
+) SELECT max(seq) FROM walk)"""
 # It hops through the index from one host to the next, so its cost does not grow with the live runs.
 _DEAD_HOSTS = """WITH RECURSIVE holders(id) AS (
     SELECT min(host) FROM runs WHERE due_at IS NOT NULL
@@ -156,13 +157,14 @@ class SqlStore(ABC):
         return [Head(*row) for row in await self.rows(sql, keys=_json(keys))]
 
     async def counts(self) -> Counts:
+        # Each half has an index.
         rows = await self.rows(
-            "SELECT status, count(*), count(due_at + ended_at), count(cleanup_error)"
-            " FROM runs GROUP BY status"
+            "SELECT status, count(*), 0, 0 FROM runs WHERE due_at IS NULL GROUP BY status UNION ALL"
+            " SELECT status, count(*), count(ended_at), count(cleanup_error) FROM runs"
+            " WHERE due_at IS NOT NULL GROUP BY status"
         )
-        return Counts(
-            {row[0]: row[1] for row in rows}, sum(row[2] for row in rows), sum(row[3] for row in rows)
-        )
+        by_status = {row[0]: sum(other[1] for other in rows if other[0] == row[0]) for row in rows}
+        return Counts(by_status, sum(row[2] for row in rows), sum(row[3] for row in rows))
 
     async def read(self, key: str, seq: int) -> list[Batch]:
         sql = f"SELECT end_seq, count, by_host, crc, data FROM batches WHERE {_PAGE} ORDER BY end_seq"
