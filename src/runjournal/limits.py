@@ -19,6 +19,8 @@ MESSAGE_CHARS = 8 * MIB
 REASON_CHARS = 4 * KIB
 JSON_DEPTH = 100
 OPEN_ITEMS = 256
+# A value that only looks like a credential is masked from this length on.
+SECRET_CHARS = 8
 
 
 def show_bytes(count: int) -> str:

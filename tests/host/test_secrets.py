@@ -115,3 +115,10 @@ async def test_a_host_does_not_lend_its_own_secrets_to_a_run_that_it_launches_fo
     monkeypatch.setenv("PASSWORD", KEY)
     async with Host(secrets=["PASSWORD"]) as host:
         assert customs(await events_of(await host.get("r")), "agent.output") == [{"text": "[]"}]
+
+
+async def test_a_variable_that_is_named_like_a_credential_is_a_secret(monkeypatch):
+    monkeypatch.setenv("GITHUB_TOKEN", f"{KEY}-passed-on")
+    env = {"MY_API_KEY": KEY, "GITHUB_TOKEN": None, "SORT_KEY": "name", "GIT_AUTHOR_NAME": "Some Body"}
+    async with Host(agent=sh("echo $MY_API_KEY $GITHUB_TOKEN $SORT_KEY $GIT_AUTHOR_NAME"), env=env) as host:
+        assert (await (await host.start()).wait()).text == "*** *** name Some Body\n"

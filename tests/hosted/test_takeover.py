@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.crash.test_takeover import EXPECTED, OUTPUT, frozen_host
+from tests.hosted.providers import KEYS
 from tests.sandboxes.boxes import apply, repository
 from tests.support.cli import chunks, parse_lines, read_until
 from tests.support.processes import until
@@ -71,3 +72,10 @@ def test_a_host_that_wakes_after_its_run_was_removed_leaves_no_sandbox(kind, pro
     host.send_signal(signal.SIGCONT)
     host.communicate()
     assert provider.boxes() == []
+
+
+def test_a_forced_removal_with_no_key_names_the_sandbox_that_it_leaves(kind, provider, cli, monkeypatch):
+    cli("exec", "--id=r", f"--sandbox={kind}", "--", "true")
+    name = cli.show("r")["sandbox_id"]
+    monkeypatch.delenv(KEYS[kind])
+    assert f"set {KEYS[kind]}; so {name} is left" in cli("rm", "--force", "r").stderr.decode()

@@ -121,3 +121,10 @@ async def test_the_wrapper_ignores_a_hangup(shell, paths):
 def test_bad_commands(command, paths):
     with pytest.raises(InvalidRequest):
         journaled_command(command, paths)
+
+
+async def test_the_default_folder_must_be_this_users_own(shell, monkeypatch):
+    Path("shared").symlink_to(os.path.abspath("."))
+    monkeypatch.setattr("runjournal.journal.wrapper.DEFAULT_DIR", folder := os.path.abspath("shared"))
+    output = await shell.run(journaled_command("true", journal_paths("r", folder)))
+    assert output == Output(1, b"", f"{folder} belongs to another user\n".encode())

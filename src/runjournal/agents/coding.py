@@ -12,11 +12,10 @@ import msgspec
 from runjournal.agents.protocol import Launch, Turn
 from runjournal.errors import InvalidSetting
 from runjournal.formats.mcp import SERVER
+from runjournal.limits import SECRET_CHARS
 from runjournal.talk import Brief, McpServer, Permissions
 
 _CREDENTIAL = re.compile(r"auth|cookie|credential|key|passw|secret|token", re.IGNORECASE)
-# To mask a shorter value would spoil ordinary text.
-_SECRET_CHARS = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,7 +108,7 @@ def mcp_secrets(servers: Mapping[str, McpServer]) -> dict[str, str]:
         values |= dict(parse_qsl(url.query)) | {"password": url.password or ""}
         values |= {f"{name} password": _password(value) for name, value in server.env.items()}
         for name, value in values.items():
-            if _CREDENTIAL.search(name) and len(value) >= _SECRET_CHARS:
+            if _CREDENTIAL.search(name) and len(value) >= SECRET_CHARS:
                 found[mcp_variable(url.hostname, url.path, server.command, server.args, name)] = value
     return found
 

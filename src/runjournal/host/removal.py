@@ -1,10 +1,11 @@
 """Makes a run ready to be pruned or removed: the record is all that knows of its files, so they go first."""
 
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 
 from runjournal.errors import SandboxError, SandboxGone
 from runjournal.host.checkpoint import paths_of
 from runjournal.host.cleanup import remove_files
+from runjournal.host.info import info_of
 from runjournal.host.scheduler import Scheduler
 from runjournal.journal import wrapper
 from runjournal.records import RunRecord
@@ -26,6 +27,13 @@ async def abandon(scheduler: Scheduler, record: RunRecord) -> None:
 async def remove_all_files(scheduler: Scheduler, record: RunRecord, *, force: bool) -> None:
     has_files = record.cleanup_owed or (record.spec.keep_journal and not record.pruned)
     has_files |= record.spec.place.ours and not record.pruned and not record.destroyed_its_place
-    if sandbox := (scheduler.reach.need(record) if has_files and not force else scheduler.reach.find(record)):
-        with suppress(SandboxError) if force else nullcontext():
-            await remove_files(scheduler.context, sandbox, record, everything=True)
+    try:
+        if has_files or scheduler.reach.find(record):
+            await remove_files(scheduler.context, scheduler.reach.need(record), record, everything=True)
+    except SandboxError as error:
+        if not force:
+            raise
+        if record.spec.place.contained:
+            # It may go on costing money, and the record is all that knows its name.
+            name = info_of(record).sandbox_id
+            scheduler.context.report(SandboxError(f"{error}; so {name} is left for you to remove"))

@@ -17,6 +17,8 @@ from runjournal.workspaces import AnyPath
 Variables = Mapping[str, str | None] | Iterable[str]
 OnBusy = Literal["error", "cancel"]
 
+_CREDENTIAL = re.compile(r"(_KEY|APIKEY|SECRET|TOKEN|PASSWORD|PASSWD)$", re.IGNORECASE)
+
 
 class Settings(TypedDict, total=False):
     """What a `Host` takes for all its runs, and `Host.start` for one. None means the default."""
@@ -60,7 +62,8 @@ def checked(settings: Settings) -> Settings:
     if unknown := settings.keys() - Settings.__annotations__.keys():
         raise TypeError(f"unknown setting {min(unknown)!r}")
     given: Settings = {name: value for name, value in settings.items() if value is not None}  # type: ignore[assignment]
-    given["env"], given["secrets"] = variables(given.get("env")), variables(given.get("secrets"))
+    given["env"] = env = variables(given.get("env"))
+    given["secrets"] = _credentials_in(env) | variables(given.get("secrets"))
     if not hasattr(given.get("agent", Agent), "launch") or not hasattr(
         given.get("sandbox", Sandbox), "place"
     ):
@@ -72,6 +75,15 @@ def checked(settings: Settings) -> Settings:
     if 0 < (seconds("unwatched_timeout", given.get("unwatched_timeout")) or 0) < 1:
         raise InvalidSetting("unwatched_timeout is at least 1 second, or 0 for none")
     return given
+
+
+def _credentials_in(env: dict[str, str | None]) -> dict[str, str | None]:
+    """They would be stored as they are. To mask a short value would spoil ordinary text."""
+    return {
+        name: value
+        for name, value in env.items()
+        if _CREDENTIAL.search(name) and len(value or os.environ.get(name, "")) >= limits.SECRET_CHARS
+    }
 
 
 def variables(given: Variables | None) -> dict[str, str | None]:

@@ -18,7 +18,7 @@ from runjournal.formats.sealing import unseal
 from runjournal.formats.setup import Setup
 from runjournal.journal.files import read_file, write_files
 from runjournal.journal.inbox import inbox_path
-from runjournal.journal.paths import JournalPaths
+from runjournal.journal.paths import DEFAULT_DIR, JournalPaths
 from runjournal.journal.probe import look
 from runjournal.journal.scripts import ask, script
 from runjournal.records import Spec
@@ -29,6 +29,9 @@ _OPEN_LOOKS = 500
 
 # A launch that loses the race waits for the winner's journal. One with content is another writer's.
 _LAUNCH = """(umask 077; mkdir -p "$_rj_dir/") || exit
+# Anyone can make the default folder first, and then swap the files in it.
+[ "$_rj_dir" != "$_rj_default" ] || { [ -O "$_rj_dir" ] && [ ! -L "$_rj_dir" ]; } ||
+  { printf '%s belongs to another user\\n' "$_rj_dir" >&2; exit 1; }
 [ ! -s "$_rj_base.ndjson" ] || exit 0
 _rj_detach sh -c "$_rj_script"
 while [ ! -f "$_rj_base.ndjson" ] && _rj_look && [ "$_rj_state" = alive ]; do sleep 0.02 || sleep 1; done
@@ -45,7 +48,8 @@ def journaled_command(command: str | Sequence[str], paths: JournalPaths) -> str:
         raise InvalidRequest("a command has at least one word, and no NUL")
     body = f"_rj_agent() {{ exec {shlex.join(argv)}; }}\n_rj_begin; _rj_open; _rj_run; _rj_end"
     wrapper = script("process", "wrapper", body=body, base=paths.base, nonce=paths.nonce)
-    return f"({script('process', 'launch', body=_LAUNCH, base=paths.base, dir=paths.dir, script=wrapper)})"
+    names = {"base": paths.base, "dir": paths.dir, "default": DEFAULT_DIR, "script": wrapper}
+    return f"({script('process', 'launch', body=_LAUNCH, **names)})"
 
 
 def _mark(paths: JournalPaths) -> str:

@@ -16,7 +16,7 @@ from runjournal.records import Place
 from runjournal.sandboxes.local import Local
 from runjournal.workspaces import Mount, Workspace
 
-_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/opt", "/nix/store")
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/nix/store")
 # Root needs no capability to write these.
 _KERNEL_SETTINGS = ("/proc/sys", "/proc/sysrq-trigger")
 _APART = ("--unshare-all", "--die-with-parent", "--new-session", "--cap-drop", "ALL")
