@@ -3,7 +3,7 @@
 import asyncio
 import sys
 from contextlib import suppress
-from typing import Any, ClassVar
+from typing import ClassVar
 
 _POLL_S = 0.02
 # Each event costs time, so a file that gives this many between two waits is polled quickly for a while.
@@ -17,11 +17,11 @@ class _Notifier:
     _of_loop: ClassVar[dict[asyncio.AbstractEventLoop, "_Notifier"]] = {}
 
     def __init__(self) -> None:
-        from asyncinotify import Inotify, Mask
+        from inotify_simple import INotify, flags
 
-        self._inotify = Inotify(sync_timeout=0)
-        self._mask = Mask.MODIFY
-        self._watchers: dict[Any, set[FileWatch]] = {}
+        self._inotify = INotify(nonblocking=True)
+        self._mask = flags.MODIFY
+        self._watchers: dict[int, set[FileWatch]] = {}
 
     @classmethod
     def current(cls) -> "_Notifier":
@@ -34,12 +34,12 @@ class _Notifier:
             loop.add_reader(notifier._inotify.fd, notifier._dispatch)
         return cls._of_loop[loop]
 
-    def add(self, path: str, watcher: "FileWatch") -> Any:
-        watch = self._inotify.add_watch(path, self._mask)
+    def add(self, path: str, watcher: "FileWatch") -> int:
+        watch: int = self._inotify.add_watch(path, self._mask)
         self._watchers.setdefault(watch, set()).add(watcher)
         return watch
 
-    def remove(self, watch: Any, watcher: "FileWatch") -> None:
+    def remove(self, watch: int, watcher: "FileWatch") -> None:
         self._watchers[watch].remove(watcher)
         if not self._watchers[watch]:
             del self._watchers[watch]
@@ -48,8 +48,8 @@ class _Notifier:
                 self._inotify.rm_watch(watch)
 
     def _dispatch(self) -> None:
-        while event := self._inotify.sync_get():
-            for watcher in tuple(self._watchers.get(event.watch, ())):
+        for event in self._inotify.read(timeout=0):
+            for watcher in tuple(self._watchers.get(event.wd, ())):
                 watcher.written()
 
 
@@ -60,7 +60,7 @@ class FileWatch:
         self._path = path
         self._waiter: asyncio.Future[None] | None = None
         self._events = self._polls_left = 0
-        self._watch: Any = None
+        self._watch: int | None = None
         self._arm()
 
     async def wait(self, timeout_s: float) -> None:

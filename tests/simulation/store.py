@@ -96,7 +96,7 @@ class Client(SqlStore):
     def damaged(self, detail):
         return self._server.damaged(detail)
 
-    def announce(self, key):
+    def announce(self, key, *, step=False):
         """The server does, when a write lands."""
 
     def hear(self, key):

@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from typing import TypeVar
 
@@ -36,7 +37,7 @@ class Feed:
         self._run_id = record.id
         self._recent: deque[Batch] = deque()
         self._recent_bytes = 0
-        self._moved = asyncio.Event()
+        self._waiting: list[asyncio.Future[None]] = []
         self._reading = asyncio.Lock()
         self._error: Exception | None = None
 
@@ -57,7 +58,13 @@ class Feed:
 
     async def moved(self) -> None:
         if not self._error:
-            await self._moved.wait()
+            self._waiting.append(woken := asyncio.get_running_loop().create_future())
+            try:
+                await woken
+            except asyncio.CancelledError:
+                with suppress(ValueError):
+                    self._waiting.remove(woken)
+                raise
         if self._error and not self.ended:
             raise self._error
 
@@ -105,8 +112,10 @@ class Feed:
                 self._recent_bytes -= len(recent.popleft().data)
 
     def _wake(self) -> None:
-        moved, self._moved = self._moved, asyncio.Event()
-        moved.set()
+        waiting, self._waiting = self._waiting, []
+        for woken in waiting:
+            if not woken.done():
+                woken.set_result(None)
 
 
 async def stored(store: Store, record: RunRecord, seq: int = 0) -> AsyncGenerator[Batch, None]:

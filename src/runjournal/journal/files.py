@@ -21,7 +21,7 @@ Strategy = Literal["follow", "poll"]
 POLL_INTERVAL_S = 1.0
 _BUSY_POLL_S = 0.02
 QUIET_S = 0.25
-_DIRECT_BYTES = 512 * KIB
+_GLANCE_BYTES, _DIRECT_BYTES = 64 * KIB, 512 * KIB
 _POLL_BYTES = 4 * MIB
 
 # Base64, because some providers pass only text. The size says how long the frame must be.
@@ -191,12 +191,15 @@ async def _poll(shell: Shell, path: str, offset: int, interval_s: float) -> Asyn
 async def _follow_directly(path: str, offset: int) -> AsyncGenerator[bytes, None]:
     try:
         with open(path, "rb", buffering=0) as file, closing(FileWatch(path)) as watch:
+            behind, quiet = False, 0
             while True:
-                data = os.pread(file.fileno(), _DIRECT_BYTES, offset)
-                offset += len(data)
+                # A large buffer takes ten times as long to get as a line takes to read.
+                size = _DIRECT_BYTES if behind else _GLANCE_BYTES
+                data = os.pread(file.fileno(), size, offset)
+                offset, behind, quiet = offset + len(data), len(data) == size, 0 if data else quiet + 1
                 yield data
-                # A backlog must not keep the loop from other work.
-                await (asyncio.sleep(0) if len(data) == _DIRECT_BYTES else watch.wait(QUIET_S))
+                # A backlog must not keep the loop from other work, and a long silence should cost little.
+                await (asyncio.sleep(0) if behind else watch.wait(QUIET_S if quiet < 8 else 4 * QUIET_S))
     except FileNotFoundError:
         raise missing(path) from None
     except OSError as error:

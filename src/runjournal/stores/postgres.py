@@ -90,7 +90,7 @@ class PostgresStore(SqlStore):
     def damaged(self, detail: object) -> StoreError:
         return StoreError(f"the store {self._db.name} is damaged ({detail}); restore it from a back-up")
 
-    def announce(self, key: str) -> None:
+    def announce(self, key: str, *, step: bool = False) -> None:
         # Apart from the commit: a transaction that notifies takes a lock that all others queue for.
         self._untold.add(key)
         self._teller = self._teller or asyncio.create_task(self._tell())

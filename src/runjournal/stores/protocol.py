@@ -81,7 +81,7 @@ class Store(Protocol):
     async def changed(self, eager: Collection[str], timeout_s: float) -> Collection[str]:
         """Wait at most this long, and return keys of runs that another host may have changed. It is a hint.
 
-        A store that cannot tell which has changed wakes only for, and returns, the `eager` ones.
+        A store that cannot tell which has changed wakes at once only for the `eager` ones, and returns those.
         """
 
     async def renew(self, host: str, lease_s: float) -> None:

@@ -81,8 +81,8 @@ class SqlStore(ABC):
     def damaged(self, detail: object) -> StoreError: ...
 
     @abstractmethod
-    def announce(self, key: str) -> None:
-        """Hint to other hosts that a run has changed."""
+    def announce(self, key: str, *, step: bool = False) -> None:
+        """Hint to other hosts that a run has changed. A `step` is a commit by its driver."""
 
     async def create(
         self, record: RunRecord, prompt: bytes, first: Batch, previous: RunRecord | None = None
@@ -279,7 +279,7 @@ class SqlStore(ABC):
             changes, fence = f"{changes}, inbox_closed = 1", f"{fence} AND inbox = :closes_inbox_at"
         if not (hit := await self.change(f"UPDATE runs SET {changes} WHERE {fence}", then, **values)):
             raise StaleCommit(f"epoch {commit.epoch}, version {commit.version} is not current")
-        self.announce(commit.key)
+        self.announce(commit.key, step=True)
         status: Status = hit[0]
         return status
 

@@ -16,11 +16,13 @@ from runjournal.stores.sql import Row, SqlStore
 from runjournal.stores.sqlite_db import Database
 from runjournal.stores.sqlite_hosts import Hosts
 
+_LOOK_S = 0.05
+
 
 class SQLiteStore(SqlStore):
     """`path=None` keeps everything in memory. A write gives up after `lock_timeout_s` of a held lock."""
 
-    poll_s = 0.05
+    poll_s = 1.0
 
     def __init__(self, path: str | os.PathLike[str] | None, *, lock_timeout_s: float = 2.0) -> None:
         self.path = None if path is None else Path(os.path.realpath(path))
@@ -29,6 +31,8 @@ class SQLiteStore(SqlStore):
         self._db = Database(self.path, lock_timeout_s, self._ring)
         self._opened: Hosts | None = None
         self._exit = ExitStack()
+        self._told: set[str] = set()
+        self._looked_at, self._version = 0.0, 0
 
     def __str__(self) -> str:
         return f"{self.path or 'memory:'} (SQLite {sqlite_version})"
@@ -73,13 +77,23 @@ class SQLiteStore(SqlStore):
     def damaged(self, detail: object) -> StoreError:
         return self._db.damaged(detail)
 
-    def announce(self, key: str) -> None:
-        """Each transaction has rung the bell."""
+    def announce(self, key: str, *, step: bool = False) -> None:
+        # Each transaction rings the bell, which is enough for those who watch a run's steps.
+        if not step:
+            self._told.add(key)
 
     async def changed(self, eager: Collection[str], timeout_s: float) -> Collection[str]:
-        # The bell does not say which run it is for.
+        """The bell does not say which run it is for, and neither does the database's version."""
+        timeout_s = min(timeout_s, _LOOK_S)
         await (self._hosts.rung(timeout_s) if eager else asyncio.sleep(timeout_s))
-        return eager
+        told, self._told = {*eager, *self._told}, set()
+        if time.monotonic() - self._looked_at >= _LOOK_S / 2:
+            # It rises only with the writes of other connections.
+            [[version]], self._looked_at = await self.rows("PRAGMA data_version"), time.monotonic()
+            if self._version != version:
+                told.update(row[0] for row in await self.rows("SELECT key FROM runs WHERE due_at = 0"))
+            self._version = version
+        return told
 
     async def renew(self, host: str, lease_s: float) -> None:
         with self._db.errors():

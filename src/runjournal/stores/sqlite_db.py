@@ -157,6 +157,9 @@ class Database:
             db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA foreign_keys = ON")
+        # Each streaming run keeps rewriting a page or two, which should stay in memory and seldom be copied.
+        db.execute("PRAGMA cache_size = -8000")
+        db.execute("PRAGMA wal_autocheckpoint = 4000")
         db.execute("PRAGMA journal_size_limit = 33554432")
         return version
 
