@@ -72,6 +72,11 @@ class AgUiTranslator(JsonTranslator[AgUiState]):
         extras = line.timestamp, line.raw_event, line.metadata
         if extras != (None, None, None):
             extras = line.timestamp, stream.masker.value(line.raw_event), stream.masker.value(line.metadata)
+        elif type(line) is ev.TextMessageContent and not (
+            line.subagent_run_id is not None or self.state.chunked
+        ):
+            # Nearly every line.
+            return stream.write(self._text(line.message_id, None), line.delta)
         before = len(stream.events)
         owner = stream.owner(line.subagent_run_id) if isinstance(line, ev.OwnedEvent) else None
         if isinstance(line, Chunk):

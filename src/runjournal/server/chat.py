@@ -39,18 +39,15 @@ class Part(Struct, gc=False):
 
 _Content: Any = str | list[Part] | None
 _Props: Any = dict[str, Any] | None
-
-
-def _absent() -> Raw:
-    return Raw(b"null")
+_ABSENT = Raw(b"null")
 
 
 class InputMessage(Struct, gc=False):
     """Its content is left undecoded, since clients send the whole history with each turn."""
 
     role: str
-    content: Raw = field(default_factory=_absent)
-    parts: Raw = field(default_factory=_absent)
+    content: Raw = _ABSENT
+    parts: Raw = _ABSENT
 
     def text(self) -> str:
         content: str | list[Part] | None = decode(bytes(self.content), _Content)
@@ -69,7 +66,7 @@ class RunInput(Struct, rename="camel"):
     thread_id: str | None = None
     run_id: str | None = None
     messages: list[InputMessage] = []
-    forwarded_props: Raw = field(default_factory=_absent)
+    forwarded_props: Raw = _ABSENT
     resume: list[ResumeEntry] | None = None
     # AG-UI's Python models write these names unless they are told otherwise.
     snake_thread_id: str | None = field(default=None, name="thread_id")
