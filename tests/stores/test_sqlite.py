@@ -67,6 +67,17 @@ async def test_changed_bytes_in_an_event_are_noticed(home):
             await (await host.get("r")).text()
 
 
+@pytest.mark.parametrize("damage", ["size = size + 1", "size = length(data)", "data = substr(data, 2)"])
+async def test_a_large_batch_is_compressed_and_damage_to_it_is_noticed(home, damage):
+    async with Host(agent=Command(["printf", "%0100000d"])) as host:
+        assert (await (await host.start(run_id="r")).wait()).text == "0" * 100_000
+    with closing(sqlite3.connect(home / "runs.db", isolation_level=None)) as db:
+        assert db.execute(f"UPDATE batches SET {damage} WHERE size > 100 * length(data)").rowcount == 1
+    async with Host() as host:
+        with pytest.raises(StoreError, match="damaged"):
+            await (await host.get("r")).text()
+
+
 async def test_removing_a_run_gives_its_space_back(home):
     async with Host(agent=Command(["seq", "100000"])) as host:
         run = await host.start()

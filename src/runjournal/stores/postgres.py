@@ -15,8 +15,10 @@ from typing import Any
 import asyncpg
 
 from runjournal.errors import StoreError, StoreUnreachable
+from runjournal.limits import KIB
 from runjournal.stores.postgres_db import Database, Link, qualified
-from runjournal.stores.sql import Row, SqlStore
+from runjournal.stores.postgres_group import Groups
+from runjournal.stores.sql import Row, SqlStore, Values
 
 _NOW = "date_part('epoch', clock_timestamp())"
 # A host on a direct connection holds this lock, which the server drops as soon as that host dies.
@@ -30,6 +32,7 @@ _RENEW = """INSERT INTO hosts VALUES (:host, NOW + :lease_s, :locks)
 _CHANNEL = "runjournal"
 # A notification holds at most 8000 bytes.
 _KEYS_AT_ONCE = 200
+_GROUPED_BYTES = 16 * KIB
 
 
 class PostgresStore(SqlStore):
@@ -40,6 +43,7 @@ class PostgresStore(SqlStore):
     def __init__(self, url: str, *, connections: int = 8, timeout_s: float = 15.0) -> None:
         self.url = url
         self._db = Database(url, connections, timeout_s)
+        self._groups = Groups(self.rows)
         # For leases and hints, which must not queue behind commits.
         self._beacon: Link | None = None
         self._beacon_turn = asyncio.Lock()
@@ -67,6 +71,7 @@ class PostgresStore(SqlStore):
         if self._teller:
             self._teller.cancel()
         self._drop_beacon()
+        await self._groups.aclose()
         await self._db.close()
 
     async def rows(self, sql: str, **values: Any) -> Sequence[Row]:
@@ -86,6 +91,13 @@ class PostgresStore(SqlStore):
             ):
                 return row
         return None
+
+    async def step(self, sql: str, then: Sequence[str], values: Values) -> Row | None:
+        # A large one would keep the others waiting, and the rare kinds change more than a run and its log.
+        large = len(values.get("data", b"")) + len(values["checkpoint"]) > _GROUPED_BYTES
+        if large or values["outcome"] or values["patch"] is not None or values["takes"]:
+            return await super().step(sql, then, values)
+        return await self._groups.join(sql, then, values)
 
     def damaged(self, detail: object) -> StoreError:
         return StoreError(f"the store {self._db.name} is damaged ({detail}); restore it from a back-up")
@@ -192,4 +204,6 @@ def _dialect(sql: str) -> tuple[str, list[str]]:
 
 def _storable(value: object) -> object:
     """Text cannot hold NUL or half a surrogate pair. Events and checkpoints are bytes, and keep theirs."""
+    if isinstance(value, list):
+        return [_storable(each) for each in value]
     return re.sub("[\x00\ud800-\udfff]", "\ufffd", value) if isinstance(value, str) else value

@@ -28,10 +28,8 @@ _ONLY_HERE = {
         "CREATE TABLE hosts (id TEXT PRIMARY KEY, lease_until FLOAT8 NOT NULL, locks BOOLEAN NOT NULL)",
         # Room on each page lets a commit rewrite its row without touching an index.
         "ALTER TABLE runs SET (fillfactor = 70)",
-        # The default compression is slower than the rest of a commit.
-        """BEGIN EXECUTE 'ALTER TABLE batches ALTER data SET COMPRESSION lz4';
-        EXCEPTION WHEN syntax_error OR feature_not_supported THEN
-        ALTER TABLE batches ALTER data SET STORAGE EXTERNAL; END""",
+        # They are compressed already.
+        "ALTER TABLE batches ALTER data SET STORAGE EXTERNAL",
     ]
 }
 

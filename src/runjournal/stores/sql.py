@@ -5,7 +5,6 @@ AMONG(:list), and FOR_UPDATE.
 """
 
 import asyncio
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -28,6 +27,7 @@ from runjournal.records import (
     Spec,
     Status,
 )
+from runjournal.stores.batches import columns_of, unpack
 from runjournal.stores.protocol import Appended, Attachment
 
 Row = Sequence[Any]
@@ -47,14 +47,14 @@ _LIVE = "key = :key AND ended_at IS NULL"
 _ENDED = "key = :key AND ended_at IS NOT NULL"
 _UNWATCHED = "watched_at + unwatched_s < NOW AND due_at = 0 AND status NOT IN ('waiting', 'cancelling')"
 
-_ADD_BATCH = "INSERT INTO batches SELECT n, :end_seq, :count, :by_host, :crc, :data FROM hit"
+_ADD_BATCH = "INSERT INTO batches SELECT n, :end_seq, :count, :by_host, :crc, :size, :data FROM hit"
 _ADD_CLAIM = "INSERT INTO claims SELECT n, epoch, :host, NOW, events FROM hit"
 # The batches after :seq that come to about :bytes. It walks the index, and so looks at no others.
-_PAGE = f"""run = {_RUN} AND end_seq > :seq AND end_seq <= (WITH RECURSIVE walk(seq, size) AS (
+_PAGE = f"""run = {_RUN} AND end_seq > :seq AND end_seq <= (WITH RECURSIVE walk(seq, total) AS (
     SELECT CAST(:seq AS BIGINT), CAST(0 AS BIGINT)
     UNION ALL
-    SELECT end_seq, size + length(data) FROM walk JOIN batches ON run = {_RUN}
-    AND end_seq = (SELECT min(end_seq) FROM batches WHERE run = {_RUN} AND end_seq > seq) WHERE size < :bytes
+    SELECT end_seq, total + size FROM walk JOIN batches ON run = {_RUN}
+    AND end_seq = (SELECT min(end_seq) FROM batches WHERE run = {_RUN} AND end_seq > seq) WHERE total < :bytes
 ) SELECT max(seq) FROM walk)"""
 # It hops through the index from one host to the next, so its cost does not grow with the live runs.
 _DEAD_HOSTS = """WITH RECURSIVE holders(id) AS (
@@ -77,6 +77,10 @@ class SqlStore(ABC):
         the table `hit` has its `n`, `inbox`, `events` and `epoch`, and the result is its status and epoch.
         """
 
+    async def step(self, sql: str, then: Sequence[str], values: Values) -> Row | None:
+        """The `change` that is a commit. Many runs make theirs at once, so a store may group them."""
+        return await self.change(sql, then, **values)
+
     @abstractmethod
     def damaged(self, detail: object) -> StoreError: ...
 
@@ -87,7 +91,7 @@ class SqlStore(ABC):
     async def create(
         self, record: RunRecord, prompt: bytes, first: Batch, previous: RunRecord | None = None
     ) -> bool:
-        spec, values = record.spec, {name: getattr(record, name) for name in _GIVEN} | _batch_values(first)
+        spec, values = record.spec, {name: getattr(record, name) for name in _GIVEN} | columns_of(first)
         values |= {"events": first.count, "unwatched_s": spec.unwatched_timeout_s, "prompt": prompt}
         values |= {
             "workdir": spec.origin or spec.place.workdir,
@@ -167,10 +171,10 @@ class SqlStore(ABC):
         return Counts(by_status, sum(row[2] for row in rows), sum(row[3] for row in rows))
 
     async def read(self, key: str, seq: int) -> list[Batch]:
-        sql = f"SELECT end_seq, count, by_host, crc, data FROM batches WHERE {_PAGE} ORDER BY end_seq"
+        sql = f"SELECT end_seq, count, by_host, crc, size, data FROM batches WHERE {_PAGE} ORDER BY end_seq"
         page: list[Batch] = []
-        for end, count, by_host, crc, data in await self.rows(sql, key=key, seq=seq, bytes=_PAGE_BYTES):
-            if end - count > (page[-1].end if page else seq) or _crc(data) != crc:
+        for end, count, by_host, *packed in await self.rows(sql, key=key, seq=seq, bytes=_PAGE_BYTES):
+            if end - count > (page[-1].end if page else seq) or (data := unpack(*packed)) is None:
                 if not page and await self.rows(
                     "SELECT 1 FROM runs WHERE key = :key AND pruned > 0", key=key
                 ):
@@ -261,7 +265,7 @@ class SqlStore(ABC):
         fence = f"{_LIVE} AND epoch = :epoch AND version = :version AND host <> ''"
         then = []
         if commit.batch:
-            values |= _batch_values(commit.batch)
+            values |= columns_of(commit.batch)
             then.append(_ADD_BATCH)
         if commit.outcome:
             values["outcome"] = msgspec.json.encode(commit.outcome)
@@ -277,7 +281,7 @@ class SqlStore(ABC):
             )
         if commit.closes_inbox_at is not None:
             changes, fence = f"{changes}, inbox_closed = 1", f"{fence} AND inbox = :closes_inbox_at"
-        if not (hit := await self.change(f"UPDATE runs SET {changes} WHERE {fence}", then, **values)):
+        if not (hit := await self.step(f"UPDATE runs SET {changes} WHERE {fence}", then, values)):
             raise StaleCommit(f"epoch {commit.epoch}, version {commit.version} is not current")
         self.announce(commit.key, step=True)
         status: Status = hit[0]
@@ -382,13 +386,3 @@ def _record(row: Row) -> RunRecord:
         unwatched=bool(unwatched),
         **dict(zip(_COLUMNS, plain, strict=True)),
     )
-
-
-def _crc(data: object) -> int | None:
-    """A database checks its own structure, but need not check the bytes inside a value."""
-    return zlib.crc32(data) if isinstance(data, bytes) else None
-
-
-def _batch_values(batch: Batch) -> Values:
-    flags = {"by_host": int(batch.by_host), "crc": _crc(batch.data)}
-    return {"end_seq": batch.end, "count": batch.count, "data": batch.data, **flags}

@@ -91,6 +91,36 @@ class StoreContract:
 
     @case
     @staticmethod
+    async def test_many_runs_commit_at_once_and_each_is_judged_alone(store: Store) -> None:
+        keys = [f"r{n}" for n in range(300)]
+        assert all(await asyncio.gather(*(store.create(run(key), b"", FIRST) for key in keys)))
+        await store.request_cancel("r1")
+        steps = [
+            replace(
+                STEP,
+                key=key,
+                version=int(n % 7 == 0),
+                checkpoint=key.encode(),
+                session=key if n % 2 else None,
+                batch=Batch(1, 1, b'"%d"\n' % n * (1 if n % 11 else 2000)) if n % 17 else None,
+            )
+            for n, key in enumerate(keys)
+        ]
+        results = await asyncio.gather(*map(store.commit, [*steps, steps[2]]), return_exceptions=True)
+        # The two that are the same may be judged in either order.
+        assert {type(results.pop()), type(results[2])} == {str, StaleCommit}
+        results[2] = "running"
+        for step, result in zip(steps, results, strict=True):
+            record, log = await loaded(store, step.key), await store.read(step.key, 0)
+            if step.version:
+                assert (type(result), record.version, log) == (StaleCommit, 0, [FIRST])
+            else:
+                assert result == ("cancelling" if step.key == "r1" else "running")
+                assert (record.checkpoint, record.session) == (step.checkpoint, step.session)
+                assert log == ([FIRST, step.batch] if step.batch else [FIRST])
+
+    @case
+    @staticmethod
     async def test_a_repeat_after_a_lost_reply_is_refused_although_it_has_no_events(store: Store) -> None:
         await store.commit(replace(STEP, batch=None))
         with pytest.raises(StaleCommit):
