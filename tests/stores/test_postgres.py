@@ -3,6 +3,7 @@
 import asyncio
 from contextlib import aclosing
 
+import asyncpg
 import pytest
 
 from runjournal.stores import postgres_db, store_from_url
@@ -31,6 +32,15 @@ async def test_replicas_that_start_together_migrate_once(postgres, pooled, monke
             assert store._db.direct is not pooled
             await store.aclose()
     assert postgres.sql(url, "SELECT version FROM runjournal.migrations ORDER BY 1").split() == ["1", "2"]
+
+
+async def test_a_commit_makes_the_driver_look_up_no_types(postgres, monkeypatch):
+    """PostgreSQL compiles that query, which holds up a connection's first commit for a second."""
+    monkeypatch.delattr(asyncpg.Connection, "_introspect_types")
+    async with aclosing(await opened(postgres.new_database())) as store:
+        await store.renew("a", 60)
+        await store.create(run("k"), b"", FIRST)
+        assert await store.commit(STEP) == "running"
 
 
 async def test_a_role_that_owns_only_its_schema_is_enough(postgres):

@@ -58,10 +58,17 @@ class Groups:
         self._senders.discard(asyncio.current_task())
 
     async def _run(self, shape: _Shape, group: list[Values]) -> list[Row | None]:
-        columns = {name: [values[name] for values in group] for name in _names(shape)}
-        types = tuple(_TYPES.get(type(column[0]), "TEXT") for column in columns.values())
+        columns = {name: [_as_text(values[name]) for values in group] for name in _names(shape)}
+        types = tuple(_TYPES.get(type(group[0][name]), "TEXT") for name in columns)
         hits = {row[0]: row[1:] for row in await self._rows(_statement(shape, types), **columns)}
         return [hits.get(number) for number in range(1, len(group) + 1)]
+
+
+def _as_text(value: object) -> str | None:
+    """For an array of any other type, asyncpg asks a query of each connection that can take a second."""
+    if isinstance(value, bytes):
+        return f"\\x{value.hex()}"
+    return None if value is None else str(value)
 
 
 @cache
@@ -75,7 +82,8 @@ def _statement(shape: _Shape, types: tuple[str, ...]) -> str:
     names = _names(shape)
     update, *then = (re.sub(r":(\w+)", r"given_\1", each) for each in (shape[0], *shape[1]))
     update = update.replace(" WHERE ", " FROM given WHERE n = given_n AND ", 1)
-    arrays = ", ".join(f"CAST(:{name} AS {kind}[])" for name, kind in zip(names, types, strict=True))
+    kinds = zip(names, types, strict=True)
+    arrays = ", ".join(f"CAST(CAST(:{name} AS TEXT[]) AS {kind}[])" for name, kind in kinds)
     columns = ", ".join(f"given_{name}" for name in names)
     steps = "".join(f", step{number} AS ({step})" for number, step in enumerate(then))
     return f"""WITH given AS (
