@@ -15,6 +15,7 @@ from runjournal.cli.asking import describe
 from tests.support.cli import read_until
 from tests.support.processes import Gate, journal_files, processes_of, until
 from tests.support.puppets import install_puppet, stdin_read, tools_run
+from tests.support.stored import places_with
 
 RUN = ("run", "--id", "r", "--agent", "grok")
 
@@ -161,7 +162,7 @@ def test_an_mcp_file_reaches_the_agent_and_its_credential_is_not_stored(cli, hom
     assert stdin_read()[1]["params"]["mcpServers"] == [
         {**server, "type": "http", "name": "docs", "headers": headers}
     ]
-    assert b"mcp-0123456789" not in (home / "runs.db").read_bytes()
+    assert places_with(home, "mcp-0123456789") == []
 
 
 def test_a_terminal_is_asked_for_each_of_many_approvals(cli):

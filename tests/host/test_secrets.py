@@ -10,6 +10,7 @@ from runjournal.errors import InvalidSetting
 from tests.support.agui import customs, text_of
 from tests.support.hosting import events_of, first, printing, sh
 from tests.support.processes import Gate
+from tests.support.stored import places_with
 from tests.support.translating import SUCCESS, text_delta
 
 KEY = "sk-test-0123456789"
@@ -18,7 +19,7 @@ KEY = "sk-test-0123456789"
 @pytest.fixture(autouse=True)
 def the_store_never_holds_the_key(home):
     yield
-    assert not [file for file in home.rglob("*") if file.is_file() and KEY[:12].encode() in file.read_bytes()]
+    assert places_with(home, KEY[:12]) == []
 
 
 async def test_a_secret_is_masked_in_output_errors_prompt_and_command():

@@ -3,6 +3,7 @@
 from tests.support.cli import chunks, parse_lines
 from tests.support.processes import journal_files, until
 from tests.support.shells import commands_of
+from tests.support.stored import places_with
 
 
 def finish(host, seen=(), status=0):
@@ -19,6 +20,5 @@ def assert_nothing_left(home):
 
 
 def assert_not_stored(home, secret):
-    files = [path for path in home.rglob("*") if path.is_file()]
-    assert home / "runs.db" in files
-    assert [path for path in files if secret.encode() in path.read_bytes()] == []
+    assert (home / "runs.db").exists()
+    assert places_with(home, secret) == []
