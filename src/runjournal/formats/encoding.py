@@ -51,10 +51,12 @@ def escape_json(data: bytes) -> bytes:
     """The same JSON, safe for a terminal and for any reader of lines."""
     if data.isascii():
         return data
-    data = data.replace(b"\xe2\x80\xa8", rb"\u2028").replace(b"\xe2\x80\xa9", rb"\u2029")
+    # To look for one byte is many times quicker than for several.
+    if b"\xe2" in data:
+        data = data.replace(b"\xe2\x80\xa8", rb"\u2028").replace(b"\xe2\x80\xa9", rb"\u2029")
     # One pass for each of the 32 that occurs, since `sub` would make an object for every occurrence.
-    at = 0
-    while control := _C1_CONTROL.search(data, at):
+    at = data.find(b"\xc2")
+    while at >= 0 and (control := _C1_CONTROL.search(data, at)):
         data, at = data.replace(control[0], rb"\u00%02x" % control[0][1]), control.start()
     return data
 
