@@ -18,7 +18,8 @@ from tests.support.processes import processes_of
 from tests.support.tools import need_program
 
 SYSTEMS = ["dash", "bash", "busybox", "macos"]
-NONCE = "5ec2e7" * 5 + "00"
+# A stop finds processes by it, so two test runs on one machine must not share it.
+NONCE = f"5ec2e7{os.getpid():026x}"
 
 # Put before a command, it gives that command a session of its own, with or without `setsid`.
 OWN_SESSION = shlex.join(
