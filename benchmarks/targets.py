@@ -33,7 +33,7 @@ _AT_MOST = {
     "200 runs at 20 lines/s, p99": 20,
     "500 runs at 20 lines/s, p99": 50,
     "500 runs at 20 lines/s, memory": 150,
-    "an approval to the agent, *, p99": 50,
+    "*an approval to the agent, *, p99": 50,
     "PostgreSQL: write to a client of a second server, p50": 5,
     "PostgreSQL: takeover after SIGKILL, *": 500,
     "PostgreSQL: takeover after SIGSTOP, *": 6000,

@@ -108,6 +108,10 @@ class PostgresStore(SqlStore):
         self._teller = self._teller or asyncio.create_task(self._tell())
 
     async def changed(self, eager: Collection[str], timeout_s: float) -> Collection[str]:
+        if eager and not self._db.direct and timeout_s > self.poll_s / 2:
+            # No notification passes a pooler, so the runs that are waited for get a look between polls.
+            await asyncio.sleep(self.poll_s / 2)
+            return eager
         with suppress(TimeoutError):
             async with asyncio.timeout(timeout_s):
                 await self._news.wait()
