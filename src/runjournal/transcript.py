@@ -1,6 +1,5 @@
 """Folds a run's events into whole messages."""
 
-from collections import deque
 from collections.abc import Iterable
 
 from runjournal import events as ev
@@ -13,8 +12,10 @@ _ANSWER_CANDIDATES = 16
 class _Text:
     """Keeps the end of a text that may have any length."""
 
+    __slots__ = ("_blocks", "_cut", "_deltas", "_kept")
+
     def __init__(self) -> None:
-        self._blocks: deque[str] = deque()
+        self._blocks: list[str] = []
         self._deltas: list[str] = []
         self._kept = self._cut = 0
 
@@ -28,7 +29,7 @@ class _Text:
         self._deltas.clear()
         self._kept += len(self._blocks[-1])
         while self._kept - len(self._blocks[0]) >= MESSAGE_CHARS:
-            dropped = len(self._blocks.popleft())
+            dropped = len(self._blocks.pop(0))
             self._kept -= dropped
             self._cut += dropped
 
@@ -50,6 +51,8 @@ def _is_answer(message: ev.Message) -> bool:
 
 
 class _Entry:
+    __slots__ = ("abandoned", "message", "result", "text")
+
     def __init__(self, message: ev.Message) -> None:
         self.message = message
         self.text = _Text()
