@@ -172,7 +172,9 @@ def test_logs_and_metrics_follow_a_run_across_a_takeover_and_hold_no_prompt_or_s
     assert [
         now[f"runjournal_{name}"] for name in ("takeovers_total", "endings_total failed", "events_total")
     ] == [1, 1, 2]
-    assert now["runjournal_commit_seconds_count"] >= 1
+    buckets = [count for name, count in now.items() if name.startswith("runjournal_commit_seconds_bucket")]
+    assert (buckets, buckets[-1]) == (sorted(buckets), now["runjournal_commit_seconds_count"])
+    assert buckets[-1] >= 1 and now["runjournal_commit_seconds_sum"] > 0
     about_run = [line for line in server.logs() if line.get("run_id") == "r"]
     assert sorted(line["message"] for line in about_run) == [
         "request",

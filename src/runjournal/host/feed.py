@@ -13,7 +13,7 @@ from runjournal.records import ENDED, Batch, Head, RunRecord
 from runjournal.stores import Store
 
 _RECENT_BYTES = MIB
-_RECENT_BATCHES = 64
+_RECENT_BATCHES = 16
 
 T = TypeVar("T")
 
@@ -70,20 +70,22 @@ class Feed:
 
     async def batches(self, seq: int) -> AsyncGenerator[Batch, None]:
         """Every event from `seq` to the end of the run."""
-        while seq < self.head.events or not self.ended:
-            if seq >= self.head.events:
+        while True:
+            if seq < self.head.events:
+                for batch in self._recall(seq) or await patiently(partial(self._read, seq)):
+                    yield batch.since(seq)
+                    seq = batch.end
+            elif self.ended:
+                return
+            else:
                 await self.moved()
-                continue
-            for batch in self._recall(seq) or await patiently(partial(self._read, seq)):
-                yield batch.since(seq)
-                seq = batch.end
 
     def _recall(self, seq: int) -> list[Batch]:
         recent = self._recent
-        if not recent or not recent[0].first <= seq < recent[-1].end:
-            return []
         # Nearly every viewer wants just the newest.
-        return [recent[-1]] if recent[-1].first <= seq else [batch for batch in recent if batch.end > seq]
+        if recent and recent[-1].first == seq:
+            return [recent[-1]]
+        return [batch for batch in recent if batch.end > seq] if recent and recent[0].first <= seq else []
 
     async def _read(self, seq: int) -> list[Batch]:
         # A store may answer without ever yielding, and a long replay must not starve the loop.
@@ -101,9 +103,9 @@ class Feed:
     def _remember(self, batches: list[Batch]) -> None:
         recent = self._recent
         for batch in batches:
-            if recent and batch.first < recent[-1].end:
-                continue
-            if recent and batch.first > recent[-1].end:
+            if recent and (gap := batch.first - recent[-1].end):
+                if gap < 0:
+                    continue
                 recent.clear()
                 self._recent_bytes = 0
             recent.append(batch)

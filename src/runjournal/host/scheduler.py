@@ -240,14 +240,19 @@ class Scheduler:
             await self.refresh(feeds.keys() | self.drivers.keys())
         # A driver here feeds its own viewers. The other viewers need to hear of each commit, and a
         # driver that waits needs to hear of an answer.
-        eager = [key for key, feed in feeds.items() if key not in self.drivers and not feed.ended]
-        eager += [key for key, driver in self.drivers.items() if driver.record.status == "waiting"]
+        eager = self._watched_only()
+        eager.update(key for key, driver in self.drivers.items() if driver.record.status == "waiting")
         changed = await store.changed(eager, max(self._polled_at + store.poll_s - time.monotonic(), 0.001))
         await self.refresh(key for key in changed if key in feeds or key in self.drivers)
 
+    def _watched_only(self) -> set[str]:
+        """The live runs that have viewers here, and no driver."""
+        feeds = self.context.feeds
+        return {key for key in feeds.keys() - self.drivers.keys() if not feeds[key].ended}
+
     async def _adopt(self) -> None:
         context, now = self.context, time.monotonic()
-        watched = {key for key, feed in context.feeds.items() if key not in self.drivers and not feed.ended}
+        watched = set() if self.adopts else self._watched_only()
         orphans = await context.store.orphans() if self.adopts or watched else []
         self._passed_over = {o.key: self._passed_over[o.key] for o in orphans if o.key in self._passed_over}
         free = [o for o in orphans if o.key not in self.drivers and self._passed_over.get(o.key, 0) <= now]
@@ -256,7 +261,7 @@ class Scheduler:
             for orphan in free
             if (self.adopts or orphan.key in watched) and orphan.key not in self._damaged
         ]
-        on_trial = any(driver.on_trial for driver in self.drivers.values())
+        on_trial = bool(free) and any(driver.on_trial for driver in self.drivers.values())
         chosen = self._adoption.choose(free, room=context.slots.room, on_trial=on_trial)
         await asyncio.gather(*(self._take_key(orphan.key) for orphan in chosen))
         await asyncio.sleep(_TICK_S)

@@ -35,7 +35,7 @@ class LineSplitter:
         self.offset = offset
         self.position = offset
         self.exit_code: int | None = None
-        self._nonce = nonce
+        self._nonce, self._mark = nonce, nonce.encode()
         self._unfinished: list[bytes] = []
 
     def feed(self, data: bytes) -> Iterator[Block]:
@@ -45,12 +45,12 @@ class LineSplitter:
             if not lines:
                 self._hold(data)
                 return
-            suspect = self._nonce.encode() in data
+            suspect = self._mark in data
             self.position += len(data) - len(rest)
             if self._unfinished:
                 lines[0] = b"".join([*self._unfinished, lines[0]])
                 self._unfinished = []
-                suspect = suspect or self._nonce.encode() in lines[0][-WINDOW_BYTES:]
+                suspect = suspect or self._mark in lines[0][-WINDOW_BYTES:]
             if suspect or self.position - self.offset > limits.LINE_BYTES:
                 yield from self._inspect(lines)
             else:
