@@ -50,6 +50,13 @@ def test_the_opening_of_a_secret_is_masked_wherever_it_stands():
     assert Masker([KEY]).text(f"{KEY[:-1]}… {KEY[:15]}…") == f"***… {KEY[:15]}…"
 
 
+def test_colours_do_not_hide_a_secret_and_stay_where_they_part_none():
+    red, off = "\x1b[01;31m\x1b[K", "\x1b(B\x1b[m"
+    output = f"S={red}{KEY[:7]}{off}{KEY[7:]}\n{red}{KEY}{off}\n{red}sk{off}y\n".encode()
+    assert text_of(run_events("text", output, secrets=[KEY])) == f"S=***\n{red}***{off}\n{red}sk{off}y\n"
+    assert Masker([KEY]).text(f"{red}{KEY[:20]}{off}{KEY[20:]}") == "***"
+
+
 def test_an_event_that_masking_would_spoil_goes_out_raw():
     line = {"type": "STATE_DELTA", "delta": [{"op": "remove", "path": "/hunter2"}]}
     assert run_events("ag-ui", ndjson(line), secrets=["/hunter2"])[1]["type"] == "RAW"

@@ -9,10 +9,11 @@ from contextlib import suppress
 import msgspec
 
 from runjournal.formats.encoding import escape_json
+from runjournal.formats.masking import ESCAPE_SEQUENCE
 
 _CONTROL = re.compile(
-    r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]{0,2048}(?:\x07|\x1b\\)"
-    r"|(\r(?!\n))|([\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff])"
+    ESCAPE_SEQUENCE.pattern
+    + r"|(\r(?!\n))|([\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff])"
 )
 
 

@@ -10,6 +10,10 @@ from msgspec import Struct
 from runjournal.limits import JSON_DEPTH
 
 MASK = "***"
+# What a terminal obeys and does not show.
+ESCAPE_SEQUENCE = re.compile(
+    r"\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b\n]{0,2048}(?:\x07|\x1b\\)|\x1b[ -/]+[0-~]"
+)
 
 # A piece of a secret this long is masked alone: one line of a key file, or the opening of a token.
 _TELLING_CHARS = 16
@@ -47,15 +51,15 @@ class Masker:
 
     def feed(self, held: Held | None, text: str) -> tuple[str, Held | None]:
         """Mask the next delta. Returns what is safe to show, and what to pass in with the next."""
-        if held is None and not self._suspect.search(text):
+        if held is None and "\x1b" not in text and not self._suspect.search(text):
             return text, None
-        return self._scan(self.recall(held) + text, more=True)
+        return self._mask(self.recall(held) + text, more=True)
 
     def flush(self, held: Held | None) -> str:
         return self.text(self.recall(held))
 
     def text(self, text: str) -> str:
-        return self._scan(text, more=False)[0] if self.active else text
+        return self._mask(text, more=False)[0] if self.active else text
 
     def replace(self, text: str, stand_in: Callable[[Held], str]) -> str:
         """As `text`, with something else than the mask. `recall` undoes it."""
@@ -96,6 +100,15 @@ class Masker:
     def recall(self, held: Held | None) -> str:
         # The secrets are unknown where the sandbox is gone. What was held is then dropped.
         return self._forms[held[0]][: held[1]] if held and held[0] < len(self._forms) else ""
+
+    def _mask(self, text: str, *, more: bool) -> tuple[str, Held | None]:
+        masked, held = self._scan(text, more=more)
+        if "\x1b" in masked:
+            # Colours, such as grep's, can part a secret that a terminal shows whole. Then they go.
+            bare = ESCAPE_SEQUENCE.sub("", text)
+            if self._scan(bare, more=False)[0] != ESCAPE_SEQUENCE.sub("", self._scan(text, more=False)[0]):
+                return self._scan(bare, more=more)
+        return masked, held
 
     def _scan(
         self, text: str, *, more: bool, stand_in: Callable[[Held], str] | None = None
