@@ -70,6 +70,12 @@ def saved(body, encoding):
     return json.dumps(body, indent=1, ensure_ascii=False).replace("\n", "\r\n").encode(encoding)
 
 
+async def test_half_an_emoji_in_a_body_is_replaced_and_the_rest_is_kept():
+    async with Host(agent=puppet()) as host, mounted(host) as http:
+        answer = await http.post("/chat", content=json.dumps(run_input("\\ud83d 😀 \ud83d", "r")))
+        assert text_of(chunks(read_sse(answer))) == "\\ud83d 😀 \ufffd"
+
+
 async def test_every_route_reads_a_body_saved_with_a_bom_and_crlf():
     async with Host(agent=puppet()) as host, mounted(host) as http:
 

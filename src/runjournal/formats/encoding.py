@@ -15,6 +15,9 @@ _encoder = msgspec.json.Encoder()
 
 # JSON allows these raw, but some clients split lines at them and terminals obey the C1 controls.
 _C1_CONTROL = re.compile(rb"\xc2[\x80-\x9f]")
+_ESCAPE = re.compile(
+    rb"\\(?:u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|(u[dD][89a-fA-F][0-9a-fA-F]{2})|\\)"
+)
 
 # Room for the id and the framing that a transport adds.
 _LIMIT_BYTES = EVENT_BYTES - 1024
@@ -59,6 +62,13 @@ def escape_json(data: bytes) -> bytes:
     while at >= 0 and (control := _C1_CONTROL.search(data, at)):
         data, at = data.replace(control[0], rb"\u00%02x" % control[0][1]), control.start()
     return data
+
+
+def mend_surrogates(data: bytes) -> bytes:
+    """JSON with U+FFFD for half a surrogate pair, as JavaScript writes where a string was cut in an emoji."""
+    if rb"\ud" not in data and rb"\uD" not in data:
+        return data
+    return _ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], data)
 
 
 def _encode(events: list[ev.Event]) -> bytes:

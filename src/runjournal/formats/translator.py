@@ -1,6 +1,5 @@
 """What all formats share: the saved state, the agent's verdict, and reading JSON lines."""
 
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any, ClassVar, Generic, TypeVar
@@ -9,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from runjournal import events as ev
+from runjournal.formats.encoding import mend_surrogates
 from runjournal.formats.masking import Masker
 from runjournal.formats.setup import Setup
 from runjournal.formats.stream import Stream, StreamState
@@ -117,9 +117,6 @@ class UnknownShape(Exception):
     """Raised by `JsonTranslator.translate`, before any event, to pass a line on as RAW."""
 
 
-_ESCAPE = re.compile(
-    r"\\(?:u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|(u[dD][89a-fA-F][0-9a-fA-F]{2})|\\)"
-)
 _UNREADABLE = (ValueError, RecursionError, UnknownShape)
 
 
@@ -151,9 +148,7 @@ class JsonTranslator(Translator[S]):
         text = line.decode("utf-8-sig", "replace").removesuffix("\r")
         if not text.strip():
             return
-        mended = text
-        if "\\ud" in text or "\\uD" in text:
-            mended = _ESCAPE.sub(lambda escape: "\ufffd" if escape[1] else escape[0], text)
+        mended = mend_surrogates(text.encode()).decode()
         try:
             self.translate(self.line_decoder.decode(mended))
         except _UNREADABLE:

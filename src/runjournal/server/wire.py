@@ -12,7 +12,7 @@ from starlette.responses import Response
 from starlette.types import Message
 
 from runjournal import errors
-from runjournal.formats.encoding import escape_json
+from runjournal.formats.encoding import escape_json, mend_surrogates
 from runjournal.limits import BODY_BYTES, show_bytes
 from runjournal.server.shutdown import Shutdown
 
@@ -88,7 +88,7 @@ def error_response(error: errors.RunJournalError | HTTPException) -> Response:
 
 def decode(data: bytes, shape: type[T]) -> T:
     try:
-        return msgspec.json.decode(data.removeprefix(codecs.BOM_UTF8), type=shape)
+        return msgspec.json.decode(mend_surrogates(data.removeprefix(codecs.BOM_UTF8)), type=shape)
     except (msgspec.ValidationError, RecursionError) as error:
         raise errors.InvalidRequest(f"the request's JSON is not valid here: {error!s:.300}") from None
     except ValueError as error:
