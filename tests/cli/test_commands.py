@@ -186,6 +186,25 @@ def test_continue_takes_this_folders_last_thread(cli):
     )
 
 
+def test_a_patch_that_is_withheld_is_reported(cli, monkeypatch):
+    monkeypatch.setenv("KEY", "hunter2-hunter2")
+    assert b"no patch" not in cli("exec", "--", "true").stderr
+    subprocess.run(["git", "init", "-q"], check=True)
+    done = cli("exec", "--secret", "KEY", "--", "sh", "-c", "echo $KEY >leak")
+    assert b"no patch: the patch holds a secret" in done.stderr
+
+
+def test_a_reset_of_colours_leaves_nothing_behind(cli):
+    assert cli("exec", "--", "printf", r"\033[31mred\033(B\033[m").stdout == b"red"
+
+
+@pytest.mark.parametrize("limit", ["--idle-timeout", "--unwatched-timeout"])
+def test_a_detached_command_is_held_to_its_limits(cli, home, limit):
+    cli("exec", "--id", "r", "--detach", limit, "1s", "--", "sleep", "903")
+    until(lambda: not processes_of(home))
+    assert json.loads(cli("show", "r", "--json").stdout)["error"]["code"] == "timeout"
+
+
 def test_diff_applies_and_leaves_the_index_alone(cli):
     subprocess.run("git init -q && echo before >mine && echo old >file", shell=True, check=True)
     done = cli(

@@ -133,9 +133,12 @@ def test_a_message(cli, events, past):
 
 
 @PAST
-def test_stderr(events, past):
+def test_stderr(cli, events, past):
     found = events(f"printf %0{limits.STDERR_BYTES + past}d 1 >&2")
-    assert customs(found, "agent.stderr") == [{"text": "1".zfill(limits.STDERR_BYTES)}]
+    assert customs(found, "agent.stderr") == [
+        {"text": "1".zfill(limits.STDERR_BYTES), **({"cut": True} if past else {})}
+    ]
+    assert (b"the start of stderr is cut" in cli("attach", "r").stderr) == bool(past)
 
 
 @pytest.mark.parametrize("file", ["/dev/stdout", "/dev/stderr"])

@@ -73,6 +73,8 @@ def main() -> NoReturn:
         sys.stdout.flush()
     except CycloptsError as error:
         hint = _HINTS.get("".join(sys.argv[1:2]), "") if isinstance(error, _STRAY_WORDS) else ""
+        if "".join(sys.argv[1:2]).startswith("-"):
+            hint = "Options follow the command's name. "
         complain(f"{error} {hint}See --help.")
         status = 2
     except RunJournalError as error:

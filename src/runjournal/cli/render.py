@@ -177,6 +177,8 @@ class Renderer:
         match name:
             case "agent.stderr":
                 self._showed_stderr = True
+                if value.get("cut"):
+                    self.note("the start of stderr is cut")
                 self._put(STDERR, "\n" * (self._one_screen and self._mid_line[STDOUT]) + plain(text))
                 self._mid_line[STDOUT] &= not self._one_screen
             case "sandbox.progress" | "setup.output":

@@ -104,7 +104,7 @@ def _findable(command: list[str]) -> list[str]:
     program, *arguments = command
     program = os.path.abspath(program) if "/" in program else program
     if not shutil.which(program):
-        logger.warning("command not found: %s", program)
+        logger.warning("command not found, or not executable: %s", program)
     for number, argument in enumerate(arguments, 1):
         if not os.path.isabs(argument) and os.path.isfile(argument):
             logger.warning("argument %d is a file here, but runs work elsewhere; give its full path", number)

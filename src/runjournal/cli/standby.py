@@ -1,4 +1,4 @@
-"""Leaves a background driver for the two-way or mirrored runs that a command was driving, however it ends.
+"""Leaves a background driver for those of a command's runs that need a host, however the command ends.
 
 A small shell reads a pipe from the command. When that closes, it starts the driver on the last line's runs.
 """
@@ -30,9 +30,10 @@ class Standby(Observer):
 
     def claimed(self, record: RunRecord, *, takeover: bool) -> None:
         # A run with tools or a rule is best left to the app that has them.
-        brief = record.spec.brief
-        needs_host = brief or (record.spec.mirror and self._mirror)
-        if needs_host and not (brief and brief.tools) and not record.spec.rule:
+        spec, brief = record.spec, record.spec.brief
+        timed = spec.idle_timeout_s or spec.unwatched_timeout_s
+        needs_host = brief or timed or (spec.mirror and self._mirror)
+        if needs_host and not (brief and brief.tools) and not spec.rule:
             self._tell(self._keys | {record.key})
 
     def committed(self, record: RunRecord, events: int, seconds: float, outcome: Outcome | None) -> None:

@@ -13,6 +13,7 @@ from runjournal.cli.terminal import complain, say, say_json, write
 from runjournal.errors import HostClosed, StoreError, UnknownRun
 from runjournal.formats.encoding import decode_batch, envelope
 from runjournal.host import Run, RunInfo
+from runjournal.host.evidence import NO_REPOSITORY
 from runjournal.host.feed import patiently
 from runjournal.records import Batch
 
@@ -129,6 +130,8 @@ async def _print_for_people(session: Session, run: Run, after: str | None) -> No
     renderer.ending(run.info)
     if patch := await run.diff():
         renderer.note(f"files changed; see them with: {command_line('diff', run, session.store)}")
-    if run.info.diff_error and run.place.own and not run.info.sandbox_removed:
+    # Work in the user's own folder is not at risk for want of a repository.
+    expected = run.info.diff_error == NO_REPOSITORY and not run.place.own
+    if run.info.diff_error and not expected and not run.info.sandbox_removed:
         renderer.note(f"{'no patch: ' * (patch is None)}{run.info.diff_error}", "yellow")
     await session.write(renderer.take())

@@ -29,6 +29,7 @@ class Evidence(Struct, kw_only=True):
     gone: bool = False
     exited_at: int | None = None
     stderr: str = ""
+    stderr_cut: bool = False
     patch: bytes | None = None
     diff_error: str | None = None
     # The workspace has commits that are in no patch.
@@ -75,7 +76,8 @@ def conclude(
     translator.end("The run was cancelled." if outcome.status == "cancelled" else "The run ended first.")
     events = translator.take()
     if found.stderr and record.spec.reports_stderr:
-        events.append(ev.Custom("agent.stderr", {"text": found.stderr}))
+        cut = {"cut": True} if found.stderr_cut else {}
+        events.append(ev.Custom("agent.stderr", {"text": found.stderr, **cut}))
     if found.patch and record.spec.format != "text":
         preview = found.patch[:_PREVIEW_BYTES].decode(errors="replace")
         preview += (

@@ -10,6 +10,8 @@ from runjournal.journal.probe import was_restarted
 from runjournal.records import Failure
 from runjournal.sandboxes import Shell
 
+NO_REPOSITORY = "the workspace is not in a git repository"
+
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
 
@@ -18,7 +20,7 @@ async def gather(shell: Shell, claim: Claim) -> Evidence:
     found = Evidence(stop=claim.checkpoint.stop, exit_code=claim.checkpoint.exit_code)
     exited_at = (await read_file(shell, f"{paths.base}.exit", 12) or b"").strip()
     found.exited_at = int(exited_at) if exited_at.isdigit() else None
-    found.stderr = await _stderr(shell, paths, masker)
+    found.stderr, found.stderr_cut = await _stderr(shell, paths, masker)
     if (
         found.stop == "lost"
         and claim.record.status != "cancelling"
@@ -39,11 +41,12 @@ async def gather(shell: Shell, claim: Claim) -> Evidence:
     return found
 
 
-async def _stderr(shell: Shell, paths: JournalPaths, masker: Masker) -> str:
+async def _stderr(shell: Shell, paths: JournalPaths, masker: Masker) -> tuple[str, bool]:
+    """Its end, and whether there was more."""
     size, data = await read_range(shell, paths.stderr, -limits.STDERR_BYTES, limits.STDERR_BYTES) or (0, b"")
     if size > len(data):
-        return masker.tail(data.lstrip(_CONTINUATION_BYTES).decode(errors="replace"))
-    return masker.text(data.decode(errors="replace"))
+        return masker.tail(data.lstrip(_CONTINUATION_BYTES).decode(errors="replace")), True
+    return masker.text(data.decode(errors="replace")), False
 
 
 async def _patch(shell: Shell, paths: JournalPaths, masker: Masker) -> tuple[bytes | None, str | None]:
@@ -53,7 +56,7 @@ async def _patch(shell: Shell, paths: JournalPaths, masker: Masker) -> tuple[byt
     if found is None:
         error = await read_file(shell, f"{folder}/error", limits.REASON_CHARS)
         if error is None:
-            return None, "the workspace is not in a git repository"
+            return None, NO_REPOSITORY
         said = masker.feed(None, error.decode(errors="replace"))[0].strip()
         return None, f"no patch could be taken: {said or 'git was stopped, or took too long'}"
     too_large = f"the changes are larger than {limits.show_bytes(limit)}; they are in the workspace"

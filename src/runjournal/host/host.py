@@ -213,7 +213,7 @@ class Host:
         if thread_id is not None:
             check_id("thread id", thread_id)
         if statuses is not None and not set(statuses) <= set(get_args(Status)):
-            raise InvalidRequest(f"statuses is a list, and a status is one of: {', '.join(get_args(Status))}")
+            raise InvalidRequest(f"give a list; each status is one of: {', '.join(get_args(Status))}")
         if limit < 1 or not isinstance(before, Run | None):
             raise InvalidRequest("limit is at least 1, and before is the last Run of the previous page")
         whose = None if all_owners else owner or ""

@@ -64,10 +64,9 @@ def checked(settings: Settings) -> Settings:
     given: Settings = {name: value for name, value in settings.items() if value is not None}  # type: ignore[assignment]
     given["env"] = env = variables(given.get("env"))
     given["secrets"] = _credentials_in(env) | variables(given.get("secrets"))
-    if not hasattr(given.get("agent", Agent), "launch") or not hasattr(
-        given.get("sandbox", Sandbox), "place"
-    ):
-        raise InvalidSetting("agent and sandbox take objects, such as ClaudeCode() and Local()")
+    for part, method in ((given.get("agent"), "launch"), (given.get("sandbox"), "place")):
+        if part is not None and (isinstance(part, type) or not hasattr(part, method)):
+            raise InvalidSetting("agent and sandbox take objects, such as ClaudeCode() and Local()")
     if (tools := given.get("tools")) is not None:
         given["tools"] = as_tools(tools)
     seconds("timeout", given.get("timeout"))
@@ -92,14 +91,17 @@ def variables(given: Variables | None) -> dict[str, str | None]:
     named = dict(given) if isinstance(given, Mapping) else dict.fromkeys(given or ())
     for name, value in named.items():
         if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
-            # What follows "=" may be a secret.
-            shown = name.partition("=")
-            raise InvalidSetting(
-                f"{shown[0] + shown[1]!r:.80} is not the name of a variable; give NAME alone"
-            )
+            raise InvalidSetting(f"{_shown(name)!r} is not the name of a variable; give NAME alone")
         if value is not None:
             check_text(f"the value of {name}", value)
     return named
+
+
+def _shown(name: str) -> str:
+    """What was given for a name may be a secret's value, as in `--secret "$KEY"`, or hold one after "="."""
+    head, equals, _ = name.partition("=")
+    usual = len(head) < limits.SECRET_CHARS or re.fullmatch(r"[A-Z0-9]+(_[A-Z0-9]+)+|[A-Z]+", head)
+    return head[:80] + equals if usual else f"{head[:3]}…"
 
 
 def check_text(what: str, text: str) -> str:
@@ -110,7 +112,7 @@ def check_text(what: str, text: str) -> str:
 
 def from_environment(name: str) -> str:
     if name not in os.environ:
-        raise InvalidSetting(f"the environment variable {name} is not set")
+        raise InvalidSetting(f"the environment variable {_shown(name)} is not set")
     return check_text(f"the value of {name}", os.environ[name])
 
 
