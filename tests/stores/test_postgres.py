@@ -5,7 +5,9 @@ from contextlib import aclosing
 
 import asyncpg
 import pytest
+from msgspec.structs import replace
 
+from runjournal.errors import StaleCommit
 from runjournal.stores import postgres_db, store_from_url
 from runjournal.testing.stores import FIRST, STEP, run
 from tests.support.postgres import PASSWORD, free_port
@@ -41,6 +43,31 @@ async def test_a_commit_makes_the_driver_look_up_no_types(postgres, monkeypatch)
         await store.renew("a", 60)
         await store.create(run("k"), b"", FIRST)
         assert await store.commit(STEP) == "running"
+
+
+async def test_a_locked_or_damaged_run_holds_up_no_other_of_its_group(postgres):
+    url = postgres.new_database()
+    async with aclosing(await opened(url)) as store:
+        await store.renew("a", 60)
+        for key in ("locked", "damaged", "free", "sound"):
+            await store.create(run(key), b"", FIRST)
+        operator = await asyncpg.connect(url)
+        await operator.execute(
+            f"INSERT INTO runjournal.batches SELECT n, {STEP.batch.end}, 1, 0, 0, 0, ''"
+            " FROM runjournal.runs WHERE key = 'damaged'"
+        )
+
+        def commit(*keys):
+            return [asyncio.create_task(store.commit(replace(STEP, key=key))) for key in keys]
+
+        async with operator.transaction():
+            await operator.execute("SELECT FROM runjournal.runs WHERE key = 'locked' FOR UPDATE")
+            locked, free = commit("locked", "free")
+            assert (await free, locked.done()) == ("running", False)
+        await operator.close()
+        assert await locked == "running"
+        damaged, sound = await asyncio.gather(*commit("damaged", "sound"), return_exceptions=True)
+        assert (type(damaged), sound) == (StaleCommit, "running")
 
 
 async def test_a_role_that_owns_only_its_schema_is_enough(postgres):

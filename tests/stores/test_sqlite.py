@@ -57,6 +57,16 @@ async def test_a_held_lock_is_reported_and_does_not_block_reads():
         await store.request_cancel("k")
 
 
+async def test_a_missing_last_batch_is_damage_and_not_pruning(home):
+    async with Host(agent=Command(["echo", "hello"])) as host:
+        await (await host.start(run_id="r")).wait()
+    with closing(sqlite3.connect(home / "runs.db", isolation_level=None)) as db:
+        db.execute("DELETE FROM batches WHERE end_seq = (SELECT max(end_seq) FROM batches)")
+    async with Host() as host:
+        with pytest.raises(StoreError, match="damaged"):
+            await (await host.get("r")).transcript()
+
+
 async def test_changed_bytes_in_an_event_are_noticed(home):
     async with Host(agent=Command(["echo", "hello"])) as host:
         await (await host.start(run_id="r")).wait()
@@ -67,7 +77,10 @@ async def test_changed_bytes_in_an_event_are_noticed(home):
             await (await host.get("r")).text()
 
 
-@pytest.mark.parametrize("damage", ["size = size + 1", "size = length(data)", "data = substr(data, 2)"])
+@pytest.mark.parametrize(
+    "damage",
+    ["size = size + 1", "size = length(data)", "data = substr(data, 2)", "count = count + 1", "by_host = 1"],
+)
 async def test_a_large_batch_is_compressed_and_damage_to_it_is_noticed(home, damage):
     async with Host(agent=Command(["printf", "%0100000d"])) as host:
         assert (await (await host.start(run_id="r")).wait()).text == "0" * 100_000

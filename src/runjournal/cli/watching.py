@@ -14,7 +14,7 @@ from runjournal.errors import HostClosed, StoreError, UnknownRun
 from runjournal.formats.encoding import decode_batch, envelope
 from runjournal.host import Run, RunInfo
 from runjournal.host.evidence import NO_REPOSITORY
-from runjournal.host.feed import patiently
+from runjournal.host.reading import patiently
 from runjournal.records import Batch
 
 _STATUS_INTERVAL_S = 0.125

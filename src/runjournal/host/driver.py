@@ -125,6 +125,10 @@ class Driver:
         if record is None:
             return
         self.record = record
+        if self._claimed and record.epoch == known.epoch and record.events > known.events:
+            # A commit went through, and its reply was lost.
+            for observer in context.observers:
+                observer.committed(record, record.events - known.events, 0, record.outcome)
         if not self._claimed and not record.ended:
             self._claimed = True
             self._announce(takeover=True)

@@ -2,29 +2,18 @@
 
 import asyncio
 from collections import deque
-from collections.abc import AsyncGenerator, Awaitable, Callable
+from collections.abc import AsyncGenerator
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
 
-from runjournal.errors import EventsPruned, HostClosed, StoreUnreachable, UnknownRun
+from runjournal.errors import HostClosed, UnknownRun
+from runjournal.host.reading import patiently, read_page
 from runjournal.limits import MIB
 from runjournal.records import ENDED, Batch, Head, RunRecord
 from runjournal.stores import Store
 
 _RECENT_BYTES = MIB
 _RECENT_BATCHES = 16
-
-T = TypeVar("T")
-
-
-async def patiently(read: Callable[[], Awaitable[T]]) -> T:
-    """An outage of the store pauses those who watch or wait, as it does their run."""
-    while True:
-        try:
-            return await read()
-        except StoreUnreachable:
-            await asyncio.sleep(0.25)
 
 
 class Feed:
@@ -47,8 +36,16 @@ class Feed:
 
     def advance(self, head: Head, batches: list[Batch] | None = None) -> None:
         """Call only with what is committed."""
-        self._remember(batches or [])
-        if head != self.head and head.events >= self.head.events and not self.ended:
+        if self.ended:
+            return
+        if head.events >= self.head.events:
+            self._remember(batches or [])
+        elif head.status in ENDED:
+            # A failover has lost commits. The viewers must still hear of the end.
+            self._forget()
+        else:
+            return
+        if head != self.head:
             self.head = head
             self._wake()
 
@@ -94,9 +91,7 @@ class Feed:
             raise self._error
         # Viewers that wake together share one read.
         async with self._reading:
-            page = self._recall(seq) or await self._store.read(self.head.key, seq)
-            if not page:
-                raise EventsPruned(self._run_id)
+            page = self._recall(seq) or await read_page(self._store, self.head.key, self._run_id, seq)
             self._remember(page)
         return page
 
@@ -106,28 +101,18 @@ class Feed:
             if recent and (gap := batch.first - recent[-1].end):
                 if gap < 0:
                     continue
-                recent.clear()
-                self._recent_bytes = 0
+                self._forget()
             recent.append(batch)
             self._recent_bytes += len(batch.data)
             while len(recent) > _RECENT_BATCHES or (self._recent_bytes > _RECENT_BYTES and len(recent) > 1):
                 self._recent_bytes -= len(recent.popleft().data)
+
+    def _forget(self) -> None:
+        self._recent.clear()
+        self._recent_bytes = 0
 
     def _wake(self) -> None:
         waiting, self._waiting = self._waiting, []
         for woken in waiting:
             if not woken.done():
                 woken.set_result(None)
-
-
-async def stored(store: Store, record: RunRecord, seq: int = 0) -> AsyncGenerator[Batch, None]:
-    """The batches from the one that holds `seq`, as far as the record had got."""
-    while seq < record.events:
-        if not (page := await store.read(record.key, seq)):
-            raise EventsPruned(record.id)
-        for batch in page:
-            if batch.first < record.events:
-                yield batch
-        seq = page[-1].end
-        # A store may answer without ever yielding.
-        await asyncio.sleep(0)

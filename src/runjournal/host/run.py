@@ -18,9 +18,9 @@ from runjournal.formats.encoding import decode_batch
 from runjournal.formats.sealing import unseal
 from runjournal.host import removal, sending
 from runjournal.host.checkpoint import paths_of
-from runjournal.host.feed import patiently, stored
 from runjournal.host.info import Report, Result, RunInfo, info_of
 from runjournal.host.mirror import MirrorOwed
+from runjournal.host.reading import patiently, stored
 from runjournal.host.scheduler import Scheduler
 from runjournal.host.settings import check_id
 from runjournal.host.verify import Verified, verify

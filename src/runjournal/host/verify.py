@@ -11,7 +11,7 @@ from runjournal.formats import translator_for
 from runjournal.formats.conversation import Conversation
 from runjournal.formats.encoding import encode_batch
 from runjournal.host.checkpoint import Checkpoint, first_state, paths_of
-from runjournal.host.feed import stored
+from runjournal.host.reading import stored
 from runjournal.journal import align_to_stored_log
 from runjournal.journal.decoder import LineSplitter, translate
 from runjournal.journal.files import read_range

@@ -15,22 +15,25 @@ def columns_of(batch: Batch) -> dict[str, Any]:
         import zstandard
 
         data = min(data, zstandard.compress(data, 1), key=len)
-    return {
+    facts = {
         "end_seq": batch.end,
         "count": batch.count,
         "by_host": int(batch.by_host),
-        "crc": zlib.crc32(data, len(batch.data)),
         "size": len(batch.data),
-        "data": data,
     }
+    return facts | {"crc": _checksum(*facts.values(), data=data), "data": data}
 
 
-def unpack(crc: int, size: object, data: object) -> bytes | None:
+def batch_of(end: int, count: int, by_host: int, crc: int, size: int, data: object) -> Batch | None:
     """None if it is damaged. A database checks its own structure, but not the bytes inside a value."""
-    if not isinstance(data, bytes) or not isinstance(size, int) or zlib.crc32(data, size) != crc:
+    if not isinstance(data, bytes) or _checksum(end, count, by_host, size, data=data) != crc:
         return None
-    if len(data) == size:
-        return data
-    import zstandard
+    if len(data) != size:
+        import zstandard
 
-    return zstandard.decompress(data)
+        data = zstandard.decompress(data)
+    return Batch(end - count, count, data, bool(by_host))
+
+
+def _checksum(*facts: int, data: bytes) -> int:
+    return zlib.crc32(data, zlib.crc32(" ".join(map(str, facts)).encode()))

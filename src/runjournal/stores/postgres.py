@@ -68,7 +68,6 @@ class PostgresStore(SqlStore):
     async def aclose(self) -> None:
         if self._teller:
             await asyncio.wait([self._teller], timeout=0.5)
-        if self._teller:
             self._teller.cancel()
         self._drop_beacon()
         await self._groups.aclose()
@@ -92,12 +91,14 @@ class PostgresStore(SqlStore):
                 return row
         return None
 
-    async def step(self, sql: str, then: Sequence[str], values: Values) -> Row | None:
-        # A large one would keep the others waiting, and the rare kinds change more than a run and its log.
-        large = len(values.get("data", b"")) + len(values["checkpoint"]) > _GROUPED_BYTES
-        if large or values["outcome"] or values["patch"] is not None or values["takes"]:
-            return await super().step(sql, then, values)
-        return await self._groups.join(sql, then, values)
+    async def change_grouped(self, sql: str, then: Sequence[str], values: Values) -> Row | None:
+        # A large one would keep the others waiting.
+        if len(values.get("data", b"")) + len(values["checkpoint"]) <= _GROUPED_BYTES:
+            with suppress(asyncpg.UniqueViolationError):
+                if hit := await self._groups.join(sql, then, values):
+                    return hit
+        # Alone, it waits for its own row, and fails for its own reasons.
+        return await self.change(sql, then, **values)
 
     def damaged(self, detail: object) -> StoreError:
         return StoreError(f"the store {self._db.name} is damaged ({detail}); restore it from a back-up")
@@ -105,7 +106,8 @@ class PostgresStore(SqlStore):
     def announce(self, key: str, *, step: bool = False) -> None:
         # Apart from the commit: a transaction that notifies takes a lock that all others queue for.
         self._untold.add(key)
-        self._teller = self._teller or asyncio.create_task(self._tell())
+        if self._teller is None or self._teller.done():
+            self._teller = asyncio.create_task(self._tell())
 
     async def changed(self, eager: Collection[str], timeout_s: float) -> Collection[str]:
         if eager and not self._db.direct and timeout_s > self.poll_s / 2:
@@ -189,12 +191,9 @@ class PostgresStore(SqlStore):
             self._news.set()
 
     async def _tell(self) -> None:
-        try:
-            with suppress(StoreError):
-                while keys := [self._untold.pop() for _ in range(min(len(self._untold), _KEYS_AT_ONCE))]:
-                    await self._signal(f"SELECT pg_notify('{_CHANNEL}', :keys)", keys=" ".join(keys))
-        finally:
-            self._teller = None
+        with suppress(StoreError):
+            while keys := [self._untold.pop() for _ in range(min(len(self._untold), _KEYS_AT_ONCE))]:
+                await self._signal(f"SELECT pg_notify('{_CHANNEL}', :keys)", keys=" ".join(keys))
 
 
 @cache

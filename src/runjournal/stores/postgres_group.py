@@ -24,6 +24,7 @@ class Groups:
     async def join(self, sql: str, then: Sequence[str], values: Values) -> Row | None:
         future: asyncio.Future[Row | None] = asyncio.get_running_loop().create_future()
         self._waiting.setdefault((sql, tuple(then)), []).append((values, future))
+        self._senders = {sender for sender in self._senders if not sender.done()}
         if len(self._senders) < _AT_ONCE:
             self._senders.add(asyncio.create_task(self._send()))
         return await future
@@ -55,7 +56,6 @@ class Groups:
             finally:
                 for _, future in members:
                     future.cancel()
-        self._senders.discard(asyncio.current_task())
 
     async def _run(self, shape: _Shape, group: list[Values]) -> list[Row | None]:
         columns = {name: [_as_text(values[name]) for values in group] for name in _names(shape)}
@@ -78,7 +78,7 @@ def _names(shape: _Shape) -> list[str]:
 
 @cache
 def _statement(shape: _Shape, types: tuple[str, ...]) -> str:
-    """Each parameter becomes a column of `given`. Rows are locked in order, so no two groups deadlock."""
+    """Each parameter becomes a column of `given`. A locked row is left out, so a group waits for nobody."""
     names = _names(shape)
     update, *then = (re.sub(r":(\w+)", r"given_\1", each) for each in (shape[0], *shape[1]))
     update = update.replace(" WHERE ", " FROM given WHERE n = given_n AND ", 1)
@@ -88,7 +88,7 @@ def _statement(shape: _Shape, types: tuple[str, ...]) -> str:
     steps = "".join(f", step{number} AS ({step})" for number, step in enumerate(then))
     return f"""WITH given AS (
         SELECT n AS given_n, sent.* FROM unnest({arrays}) WITH ORDINALITY AS sent({columns}, number)
-        JOIN runs ON key = given_key ORDER BY n FOR_UPDATE OF runs
+        JOIN runs ON key = given_key FOR_UPDATE OF runs SKIP LOCKED
     ), hit AS (
         {update} RETURNING n, status, epoch, given.*
     ){steps} SELECT number, status, epoch FROM hit"""

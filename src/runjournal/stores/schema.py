@@ -70,7 +70,7 @@ MIGRATIONS: list[list[str]] = [
             {_RUN},
             entry BIGINT NOT NULL,
             name TEXT,
-            taken_at BIGINT,
+            taken_offset BIGINT,
             data BLOB NOT NULL,
             PRIMARY KEY (run, entry),
             UNIQUE (run, name)

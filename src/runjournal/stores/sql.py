@@ -27,7 +27,7 @@ from runjournal.records import (
     Spec,
     Status,
 )
-from runjournal.stores.batches import columns_of, unpack
+from runjournal.stores.batches import batch_of, columns_of
 from runjournal.stores.protocol import Appended, Attachment
 
 Row = Sequence[Any]
@@ -77,8 +77,8 @@ class SqlStore(ABC):
         the table `hit` has its `n`, `inbox`, `events` and `epoch`, and the result is its status and epoch.
         """
 
-    async def step(self, sql: str, then: Sequence[str], values: Values) -> Row | None:
-        """The `change` that is a commit. Many runs make theirs at once, so a store may group them."""
+    async def change_grouped(self, sql: str, then: Sequence[str], values: Values) -> Row | None:
+        """A `change` of one shape that many runs make at once. Here `hit` need have only `n`."""
         return await self.change(sql, then, **values)
 
     @abstractmethod
@@ -173,18 +173,18 @@ class SqlStore(ABC):
     async def read(self, key: str, seq: int) -> list[Batch]:
         sql = f"SELECT end_seq, count, by_host, crc, size, data FROM batches WHERE {_PAGE} ORDER BY end_seq"
         page: list[Batch] = []
-        for end, count, by_host, *packed in await self.rows(sql, key=key, seq=seq, bytes=_PAGE_BYTES):
-            if end - count > (page[-1].end if page else seq) or (data := unpack(*packed)) is None:
+        for row in await self.rows(sql, key=key, seq=seq, bytes=_PAGE_BYTES):
+            if (batch := batch_of(*row)) is None or batch.first > (page[-1].end if page else seq):
                 if not page and await self.rows(
                     "SELECT 1 FROM runs WHERE key = :key AND pruned > 0", key=key
                 ):
                     break
-                raise self.damaged(f"the events before number {end} of a run cannot be read")
-            page.append(Batch(end - count, count, data, bool(by_host)))
+                raise self.damaged(f"the events before number {row[0]} of a run cannot be read")
+            page.append(batch)
         return page
 
     async def inbox(self, key: str, number: int) -> Entry | None:
-        sql = f"SELECT data, taken_at FROM inbox WHERE run = {_RUN} AND entry = :entry"
+        sql = f"SELECT data, taken_offset FROM inbox WHERE run = {_RUN} AND entry = :entry"
         return next((Entry(*row) for row in await self.rows(sql, key=key, entry=number)), None)
 
     async def append(self, key: str, data: bytes, name: str | None) -> Appended:
@@ -275,13 +275,16 @@ class SqlStore(ABC):
         if commit.patch is not None:
             then.append("INSERT INTO attachments SELECT n, 'patch', :patch FROM hit")
         if commit.takes:
-            values["entry"], values["taken_at"] = commit.takes
+            values["entry"], values["offset"] = commit.takes
             then.append(
-                "UPDATE inbox SET taken_at = :taken_at WHERE run = (SELECT n FROM hit) AND entry = :entry"
+                "UPDATE inbox SET taken_offset = :offset WHERE run = (SELECT n FROM hit) AND entry = :entry"
             )
         if commit.closes_inbox_at is not None:
             changes, fence = f"{changes}, inbox_closed = 1", f"{fence} AND inbox = :closes_inbox_at"
-        if not (hit := await self.step(f"UPDATE runs SET {changes} WHERE {fence}", then, values)):
+        sql = f"UPDATE runs SET {changes} WHERE {fence}"
+        usual = then in ([], [_ADD_BATCH]) and not commit.outcome
+        hit = await (self.change_grouped(sql, then, values) if usual else self.change(sql, then, **values))
+        if not hit:
             raise StaleCommit(f"epoch {commit.epoch}, version {commit.version} is not current")
         self.announce(commit.key, step=True)
         status: Status = hit[0]

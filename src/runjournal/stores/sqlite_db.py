@@ -123,6 +123,8 @@ class Database:
 
     async def _write_queue(self) -> None:
         results: list[Any]
+        # An eager task factory starts this at once, before the other writes and before it is noted.
+        await asyncio.sleep(0)
         try:
             results = await self.read(self._transaction)
             self._on_commit()

@@ -17,9 +17,9 @@ from urllib.parse import quote
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from runjournal.errors import EventsPruned
 from runjournal.host.mirror import MirrorError
 from runjournal.host.mirror.client import Client, Reply
+from runjournal.host.reading import read_page
 from runjournal.limits import KIB
 from runjournal.records import Batch, RunRecord
 from runjournal.stores import Store
@@ -86,8 +86,7 @@ class Stream:
         """Nothing past `events`, so that the last event and the close go together."""
         if seq == events:
             return []
-        if not (page := await self._store.read(self._key, seq)):
-            raise EventsPruned(self._run_id)
+        page = await read_page(self._store, self._key, self._run_id, seq)
         return [batch.since(seq) for batch in page if batch.first < events]
 
     def _requests(self, page: list[Batch]) -> Iterator[list[bytes]]:
