@@ -39,7 +39,8 @@ class Part(Struct, gc=False):
 
 _Content: Any = str | list[Part] | None
 _Props: Any = dict[str, Any] | None
-_ABSENT = Raw(b"null")
+# Made by a call, since a plain default would go into the OpenAPI document, which cannot hold a Raw.
+_ABSENT: Any = field(default_factory=lambda: Raw(b"null"))
 
 
 class InputMessage(Struct, gc=False):
