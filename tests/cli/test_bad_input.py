@@ -1,6 +1,8 @@
 """Bad input gets one clear message, and loses nothing."""
 
+import base64
 import os
+import random
 import resource
 import sqlite3
 from contextlib import closing
@@ -109,12 +111,14 @@ def test_a_store_that_cannot_grow_lets_go_and_loses_nothing(cli):
     def small_disk():
         resource.setrlimit(resource.RLIMIT_FSIZE, (400_000, 400_000))
 
+    # The journal fits, and the store, for all its compression, does not.
+    Path("noise").write_text(noise := base64.encodebytes(random.Random(0).randbytes(280_000)).decode())
     stderr = cli(
-        "exec", "--id", "r", "--json", "--", "seq", 20_000, status=1, preexec_fn=small_disk
+        "exec", "--id", "r", "--json", "--", "cat", "noise", status=1, preexec_fn=small_disk
     ).stderr.decode()
     trouble, advice = stderr.splitlines()
     assert "is the disk full?" in trouble and "runjournal attach r" in advice
-    assert cli("attach", "r").stdout.decode() == "".join(f"{n}\n" for n in range(1, 20_001))
+    assert cli("attach", "r").stdout.decode() == noise
 
 
 @pytest.mark.skipif(not Path("/dev/full").exists(), reason="/dev/full is missing")

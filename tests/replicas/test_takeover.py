@@ -81,7 +81,7 @@ async def test_the_runs_of_a_dead_host_spread_over_the_living(cli, postgres):
 async def test_a_host_serves_answers_and_cancels_runs_that_it_cannot_drive(url, monkeypatch):
     troubles = []
     async with Host(store=url, agent=puppet()) as near, Host(store=url, on_trouble=troubles.append) as far:
-        monkeypatch.setattr(far._scheduler, "sandbox_for", lambda record: None)
+        monkeypatch.setattr(far._scheduler.reach, "find", lambda record: None)
         await near.start("ask build\ngate gate", run_id="r")
         run = await far.get("r")
         await run.waiting()

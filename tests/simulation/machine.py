@@ -69,12 +69,13 @@ class Machine:
                 waiter.set_result(None)
         return True
 
-    def read(self, path, offset, limit):
+    def read(self, path, offset, limit, patience):
+        assert patience == "0", "the model does not wait in a read"
         size, offset = self._size(path), int(offset)
         offset = offset if offset >= 0 else max(size + offset, 0)
         count = min(size - offset, int(limit))
         data = self.files[path][offset : offset + count] if count > 0 else b""
-        return f"{size} {count}\n{base64.encodebytes(data).decode()}"
+        return f"{size} {count}\n{base64.encodebytes(data).decode()}."
 
     def look(self, base):
         sizes = self._size(f"{base}.ndjson"), self._size(f"{base}.err")

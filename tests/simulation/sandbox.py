@@ -7,7 +7,7 @@ from tests.simulation.machine import variables
 
 # Each script is known by the variables that it sets, and by a piece of its text.
 _SCRIPTS = [
-    ("read", "limit offset path", "| base64"),
+    ("read", "limit offset path patience", "| base64"),
     ("follow", "offset path", " -f "),
     ("look", "base", "_rj_exited="),
     ("restarted", "base", "_rj_identify 1 "),
