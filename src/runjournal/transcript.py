@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from msgspec import Struct
+
 from runjournal import events as ev
 from runjournal.limits import MESSAGE_CHARS
 
@@ -50,21 +52,25 @@ def _is_answer(message: ev.Message) -> bool:
     return message.role == "assistant" and message.subagent_run_id is None and not message.tool_calls
 
 
-class _Entry:
-    __slots__ = ("abandoned", "message", "result", "text")
+class _Entry(Struct, gc=False):
+    """A long run has so many that the collector's walks over them would outgrow the work."""
 
-    def __init__(self, message: ev.Message) -> None:
-        self.message = message
-        self.text = _Text()
-        self.abandoned = False
-        self.result: _Entry | None = None
+    message: ev.Message
+    # Only while more may come.
+    text: _Text | None
+    abandoned: bool = False
+    result: "_Entry | None" = None
 
     def finish(self) -> ev.Message:
-        if self.message.tool_calls:
+        if self.text and self.message.tool_calls:
             self.message.tool_calls[0].function.arguments = str(self.text)
-        elif self.message.role not in ("tool", "activity"):
+        elif self.text:
             self.message.content = str(self.text)
         return self.message
+
+    def close(self) -> None:
+        self.finish()
+        self.text = None
 
 
 class Transcript:
@@ -81,8 +87,10 @@ class Transcript:
         for event in events:
             match event:
                 case ev.TextMessageContent() | ev.ReasoningMessageContent():
-                    if entry := latest.get(event.message_id):
+                    if (entry := latest.get(event.message_id)) and entry.text:
                         entry.text.add(event.delta)
+                case ev.TextMessageEnd() | ev.ReasoningMessageEnd() if entry := latest.get(event.message_id):
+                    entry.close()
                 case ev.TextMessageStart():
                     self._begin(
                         ev.Message(event.message_id, event.role or "assistant", ""), event.subagent_run_id
@@ -93,8 +101,10 @@ class Transcript:
                     function = ev.FunctionCall(event.tool_call_name, "")
                     call = ev.ToolCall(event.tool_call_id, "function", function)
                     self._begin(ev.Message(call.id, "assistant", tool_calls=[call]), event.subagent_run_id)
-                case ev.ToolCallArgs() if entry := latest.get(event.tool_call_id):
+                case ev.ToolCallArgs() if (entry := latest.get(event.tool_call_id)) and entry.text:
                     entry.text.add(event.delta)
+                case ev.ToolCallEnd() if entry := latest.get(event.tool_call_id):
+                    entry.close()
                 case ev.ToolCallResult():
                     self._add_result(event)
                 case ev.SubagentStarted():
@@ -129,7 +139,7 @@ class Transcript:
                 return
             if len(self._entries) == _ANSWER_CANDIDATES:
                 self._latest.pop(self._entries.pop(0).message.id, None)
-        self._entries.append(_Entry(message))
+        self._entries.append(_Entry(message, None if message.role in ("tool", "activity") else _Text()))
         self._latest[message.id] = self._entries[-1]
 
 
