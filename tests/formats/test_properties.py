@@ -3,10 +3,12 @@
 import json
 import random
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from runjournal.formats.encoding import mend_surrogates
 from tests.support.agui import assert_valid, client_messages, text_of
 from tests.support.translating import (
     SUCCESS,
@@ -180,3 +182,9 @@ def test_any_bytes(format, output, cuts):
     events = run_events(format, output, cuts=cuts)
     assert events == run_events(format, output)
     assert_valid(events)
+
+
+@given(st.lists(st.sampled_from(["\\", "u", "d83d", "\ud83d", "\ude00", '"']), max_size=8).map("".join))
+def test_only_half_a_surrogate_pair_is_replaced(text):
+    expected = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    assert msgspec.json.decode(mend_surrogates(json.dumps(text).encode())) == expected

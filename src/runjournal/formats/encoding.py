@@ -15,9 +15,8 @@ _encoder = msgspec.json.Encoder()
 
 # JSON allows these raw, but some clients split lines at them and terminals obey the C1 controls.
 _C1_CONTROL = re.compile(rb"\xc2[\x80-\x9f]")
-_ESCAPE = re.compile(
-    rb"\\(?:u[dD][89abAB][0-9a-fA-F]{2}\\u[dD][c-fC-F][0-9a-fA-F]{2}|(u[dD][89a-fA-F][0-9a-fA-F]{2})|\\)"
-)
+_HIGH, _LOW = rb"[dD][89abAB][0-9a-fA-F]{2}", rb"[dD][c-fC-F][0-9a-fA-F]{2}"
+_HALF_PAIR = re.compile(rb"\\u(?:%s(?!\\u%s)|(?<!\\u%s\\u)%s)" % (_HIGH, _LOW, _HIGH, _LOW))
 
 # Room for the id and the framing that a transport adds.
 _LIMIT_BYTES = EVENT_BYTES - 1024
@@ -68,7 +67,8 @@ def mend_surrogates(data: bytes) -> bytes:
     """JSON with U+FFFD for half a surrogate pair, as JavaScript writes where a string was cut in an emoji."""
     if rb"\ud" not in data and rb"\uD" not in data:
         return data
-    return _ESCAPE.sub(lambda escape: rb"\ufffd" if escape[1] else escape[0], data)
+    # With its backslashes spelled another way, each that is left begins an escape.
+    return _HALF_PAIR.sub(rb"\\ufffd", data.replace(rb"\\", rb"\u005c"))
 
 
 def _encode(events: list[ev.Event]) -> bytes:

@@ -39,8 +39,9 @@ class Part(Struct, gc=False):
 
 _Content: Any = str | list[Part] | None
 _Props: Any = dict[str, Any] | None
-# Made by a call, since a plain default would go into the OpenAPI document, which cannot hold a Raw.
-_ABSENT: Any = field(default_factory=lambda: Raw(b"null"))
+_NULL = Raw(b"null")
+# Given by a call, since a plain default would go into the OpenAPI document, which cannot hold a Raw.
+_ABSENT: Any = field(default_factory=lambda: _NULL)
 
 
 class InputMessage(Struct, gc=False):
