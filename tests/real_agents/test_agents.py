@@ -245,7 +245,9 @@ def test_a_cancel_during_a_tool_or_an_approval_leaves_no_process(rig, home):
 
     host = rig.spawn("--id", "working", *ALLOW, "Wait")
     until(lambda: gate.reached() and ["sleep", "600"] in commands_of(home))
-    cancel("working", host)
+    # Codex tells of a command only a moment after it has begun it.
+    seen = read_until(host, lambda event: event["type"] == "TOOL_CALL_END")
+    cancel("working", host, seen)
     assert len(rig.model.requests) == 2
 
 
