@@ -72,8 +72,9 @@ def main() -> NoReturn:
         status = _app()(exit_on_error=False, print_error=False) or 0
         sys.stdout.flush()
     except CycloptsError as error:
-        hint = _HINTS.get("".join(sys.argv[1:2]), "") if isinstance(error, _STRAY_WORDS) else ""
-        if "".join(sys.argv[1:2]).startswith("-"):
+        first_word = "".join(sys.argv[1:2])
+        hint = _HINTS.get(first_word, "") if isinstance(error, _STRAY_WORDS) else ""
+        if first_word.startswith("-"):
             hint = "Options follow the command's name. "
         complain(f"{error} {hint}See --help.")
         status = 2

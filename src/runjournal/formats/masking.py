@@ -106,7 +106,8 @@ class Masker:
         if "\x1b" in masked:
             # Colours, such as grep's, can part a secret that a terminal shows whole. Then they go.
             bare = ESCAPE_SEQUENCE.sub("", text)
-            if self._scan(bare, more=False)[0] != ESCAPE_SEQUENCE.sub("", self._scan(text, more=False)[0]):
+            whole = self._scan(text, more=False)[0] if held else masked
+            if self._scan(bare, more=False)[0] != ESCAPE_SEQUENCE.sub("", whole):
                 return self._scan(bare, more=more)
         return masked, held
 

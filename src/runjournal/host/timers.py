@@ -66,12 +66,12 @@ class Timers:
         return time.monotonic() - self._exit_seen_at >= PATCH_S
 
     def should_look(self) -> bool:
-        since_s = (now := time.monotonic()) - self._looked_at
+        since_s = time.monotonic() - self._looked_at
         if since_s < _FIRST_LOOK_S / 2:
             return False
         if self._checkpoint.stop or self.expired(caught_up=True):
             return True
-        watchful = self.behind or now - self._heard_at >= _FIRST_LOOK_S
+        watchful = self.behind or self.quiet_s >= _FIRST_LOOK_S
         return since_s >= (self._look_every_s if watchful else _BUSY_LOOK_S)
 
     def expired(self, *, caught_up: bool) -> Stop | None:

@@ -16,7 +16,7 @@ import asyncpg
 
 from runjournal.errors import StoreError, StoreUnreachable
 from runjournal.limits import KIB
-from runjournal.stores.postgres_db import Database, Link, qualified
+from runjournal.stores.postgres_db import Database, Link, further_steps, qualified
 from runjournal.stores.postgres_group import Groups
 from runjournal.stores.sql import Row, SqlStore, Values
 
@@ -81,7 +81,7 @@ class PostgresStore(SqlStore):
             raise
 
     async def change(self, sql: str, then: Sequence[str] | None = None, /, **values: Any) -> Row | None:
-        steps = "".join(f", step{number} AS ({step})" for number, step in enumerate(then or ()))
+        steps = further_steps(then or ())
         given, told = ("1", "1") if then is None else ("n, inbox, events, status, epoch", "status, epoch")
         # Two statements that add the same name each pass its check, and the index stops the second.
         with suppress(asyncpg.UniqueViolationError):

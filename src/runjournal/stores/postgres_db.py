@@ -39,6 +39,11 @@ def qualified(sql: str) -> str:
     return _TABLE.sub(r"\1 runjournal.\2", sql)
 
 
+def further_steps(statements: Sequence[str]) -> str:
+    """As more parts of a WITH, so that they and what went before are one statement."""
+    return "".join(f", step{number} AS ({step})" for number, step in enumerate(statements))
+
+
 class Link:
     """A connection whose statements each take one round trip, after their first."""
 

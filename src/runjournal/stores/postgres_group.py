@@ -5,6 +5,7 @@ import re
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cache
 
+from runjournal.stores.postgres_db import further_steps
 from runjournal.stores.sql import Row, Values
 
 # While so many are under way, the next commits gather.
@@ -36,7 +37,6 @@ class Groups:
         for members in self._waiting.values():
             for _, future in members:
                 future.cancel()
-        self._senders.clear()
         self._waiting.clear()
 
     async def _send(self) -> None:
@@ -85,10 +85,9 @@ def _statement(shape: _Shape, types: tuple[str, ...]) -> str:
     kinds = zip(names, types, strict=True)
     arrays = ", ".join(f"CAST(CAST(:{name} AS TEXT[]) AS {kind}[])" for name, kind in kinds)
     columns = ", ".join(f"given_{name}" for name in names)
-    steps = "".join(f", step{number} AS ({step})" for number, step in enumerate(then))
     return f"""WITH given AS (
         SELECT n AS given_n, sent.* FROM unnest({arrays}) WITH ORDINALITY AS sent({columns}, number)
         JOIN runs ON key = given_key FOR_UPDATE OF runs SKIP LOCKED
     ), hit AS (
         {update} RETURNING n, status, epoch, given.*
-    ){steps} SELECT number, status, epoch FROM hit"""
+    ){further_steps(then)} SELECT number, status, epoch FROM hit"""

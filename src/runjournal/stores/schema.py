@@ -59,7 +59,7 @@ MIGRATIONS: list[list[str]] = [
             end_seq BIGINT NOT NULL,
             count BIGINT NOT NULL,
             by_host INTEGER NOT NULL,
-            -- Of `data`, begun from `size`.
+            -- Of all the other columns but `run`.
             crc BIGINT NOT NULL,
             -- Of the events. Where `data` is shorter, it is a Zstandard frame.
             size BIGINT NOT NULL,
